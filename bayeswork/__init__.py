@@ -1,0 +1,60 @@
+"""One PyMC model in; the MLE, the bootstrap, NUTS, Gibbs and their checks out, side by side."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from bayeswork.errors import BayesworkError, ConditionalError, EstimationError, Finding, ModelError
+
+if TYPE_CHECKING:
+    from bayeswork.analysis import Analysis, analyze
+    from bayeswork.assess.criteria import loo, waic
+    from bayeswork.assess.predictive import PredictiveCheck, check
+    from bayeswork.methods.bootstrap import bootstrap
+    from bayeswork.methods.gibbs import gibbs
+    from bayeswork.methods.mle import mle
+    from bayeswork.methods.nuts import nuts
+    from bayeswork.results import Fit
+
+__all__ = [
+    "Analysis",
+    "BayesworkError",
+    "ConditionalError",
+    "EstimationError",
+    "Finding",
+    "Fit",
+    "ModelError",
+    "PredictiveCheck",
+    "analyze",
+    "bootstrap",
+    "check",
+    "gibbs",
+    "loo",
+    "mle",
+    "nuts",
+    "waic",
+]
+
+# These are imported on first use, so that `bayeswork --help` does not wait for PyMC and JAX.
+_HOMES = {
+    "Analysis": "analysis",
+    "Fit": "results",
+    "PredictiveCheck": "assess.predictive",
+    "analyze": "analysis",
+    "bootstrap": "methods.bootstrap",
+    "check": "assess.predictive",
+    "gibbs": "methods.gibbs",
+    "loo": "assess.criteria",
+    "mle": "methods.mle",
+    "nuts": "methods.nuts",
+    "waic": "assess.criteria",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'bayeswork' has no attribute {name!r}")
+    return getattr(import_module(f"bayeswork.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

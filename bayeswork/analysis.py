@@ -1,0 +1,273 @@
+"""Every method on one model, with the checks and the findings that compare them."""
+
+import secrets
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from importlib.metadata import version
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import xarray as xr
+
+from bayeswork.assess import criteria
+from bayeswork.assess.curve import fitted_curve
+from bayeswork.assess.disagreement import disagreements
+from bayeswork.assess.predictive import PredictiveCheck, check
+from bayeswork.errors import BayesworkError, Finding, ModelError, listed
+from bayeswork.graph.compiled import read
+from bayeswork.methods.bootstrap import bootstrap
+from bayeswork.methods.gibbs import Conditionals, gibbs
+from bayeswork.methods.mle import mle
+from bayeswork.methods.nuts import nuts
+from bayeswork.methods.options import Initvals, Potentials, Seed, VarNames
+from bayeswork.present import tables
+from bayeswork.present.content import CheckContent, Curve, ReportContent
+from bayeswork.present.display import Displayed, Page
+from bayeswork.results import Fit, PosteriorFit
+
+METHODS = ("mle", "bootstrap", "nuts", "gibbs")
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Analysis(Displayed):
+    """The methods' answers side by side."""
+
+    fits: dict[str, Fit]
+    #: The reason of each method that could not answer.
+    skipped: dict[str, str]
+    #: The predictive check of the posterior, or of the first fit where there is none.
+    check: PredictiveCheck | None
+    #: AIC, AICc, BIC, WAIC and LOO on the deviance scale, where lower is better.
+    criteria: pd.DataFrame
+    #: Where the methods disagree or cannot be trusted, and why.
+    findings: list[Finding]
+    #: The fitted mean with each method's band, if it depends on one named covariate.
+    curve: Curve | None
+    #: One tree for ArviZ: the posterior with its companions, and a group for each other method.
+    tree: xr.DataTree
+    #: Passing this as `random_seed` repeats the analysis.
+    random_seed: int
+    #: The model as PyMC prints it.
+    model_text: str
+
+    def summary(self, prob: float = 0.95) -> pd.DataFrame:
+        """A row for each parameter and method, with the columns of `fit.summary()`.
+
+        A method that could not answer has NaN, and its `reason`.
+        """
+        parts = {method: fit.summary(prob) for method, fit in self.fits.items()}
+        parameters = next(iter(parts.values())).index
+        parts |= {m: pd.DataFrame({"reason": why}, parameters) for m, why in self.skipped.items()}
+        table = pd.concat(parts, names=["method"]).swaplevel()
+        methods = [method for method in METHODS if method in parts]
+        return table.reindex(
+            pd.MultiIndex.from_product([parameters, methods], names=table.index.names)
+        )
+
+    @property
+    def trees(self) -> dict[str, xr.DataTree]:
+        """The methods' draws, thinned to one shape: ArviZ draws unequal trees as blank plots."""
+        posteriors = {
+            method: fit.tree["posterior"].to_dataset() for method, fit in self.fits.items()
+        }
+        count = min(each.sizes["chain"] * each.sizes["draw"] for each in posteriors.values())
+        return {
+            method: xr.DataTree.from_dict({"posterior": _thinned(posterior, count)})
+            for method, posterior in posteriors.items()
+        }
+
+    def plot(
+        self, kind: str = "dist", var_names: Sequence[str] | None = None, **options: Any
+    ) -> Any:
+        """Overlay the methods: "dist" for densities, "forest" for intervals, "curve" for bands.
+
+        The first two return ArviZ's `PlotCollection`, and the last a matplotlib figure.
+        """
+        from bayeswork.present import plots  # matplotlib is slow to import
+
+        if kind != "curve":
+            return plots.overlay(self.trees, kind=kind, var_names=var_names, **options)
+        if self.curve is None:
+            raise ModelError(
+                "There is no curve to draw. It needs one covariate in a pm.Data vector, and the "
+                "response's mean in a pm.Deterministic."
+            )
+        return plots.curve(self.curve)
+
+    def report(self, path: str | PathLike[str], *, title: str = "bayeswork analysis") -> Path:
+        """Write one self-contained HTML page, and return its path."""
+        from bayeswork.present import report
+
+        libraries = ("bayeswork", "pymc", "arviz", "jax", "blackjax")
+        content = ReportContent(
+            title=title,
+            findings=self.findings,
+            summary=self.summary(),
+            headlines={method: fit.headline() for method, fit in self.fits.items()},
+            skipped=self.skipped,
+            trees=self.trees,
+            curve=self.curve,
+            check=self.check
+            and CheckContent(
+                headline=self.check.headline(),
+                summary=self.check.summary(),
+                replicated=self.check.replicated,
+                tree=self.check.tree,
+                responses=self.check.responses,
+            ),
+            criteria=self.criteria,
+            steps={m: fit.steps for m, fit in self.fits.items() if isinstance(fit, PosteriorFit)},
+            model=self.model_text,
+            provenance={"seed": str(self.random_seed)}
+            | {name: version(name) for name in libraries},
+        )
+        Path(path).write_text(report.render(content), encoding="utf-8")
+        return Path(path)
+
+    def _page(self) -> Page:
+        parts = [("Estimate ± SE, and 95% interval", tables.side_by_side(self.summary()))]
+        if not self.criteria.empty:
+            title = "Information criteria, on the deviance scale (lower is better)"
+            parts.append((title, tables.formatted_criteria(self.criteria)))
+        if self.check:
+            parts.append((self.check.headline(), tables.formatted_check(self.check.summary())))
+        return Page(parts, self.findings)
+
+
+def analyze(
+    model: pm.Model,
+    conditionals: Conditionals = None,
+    methods: Sequence[str] | None = None,
+    *,
+    draws: int = 1000,
+    chains: int = 4,
+    bootstrap_draws: int = 2000,
+    bootstrap_kind: str | None = None,
+    var_names: VarNames = None,
+    initvals: Initvals = None,
+    potentials: Potentials = None,
+    random_seed: Seed = None,
+    progressbar: bool = True,
+) -> Analysis:
+    """Fit a model by each of `methods`, check it, and say where the answers differ.
+
+    The default is "mle", "bootstrap" and "nuts", and "gibbs" too if there are `conditionals`.
+    A method that cannot answer leaves its reason and the others go on; if none can, the first
+    one's error is raised.
+    """
+    chosen = _chosen(methods, conditionals)
+    read(model, potentials).quantities(var_names)  # a fault that every method shares stops here
+    seed = _as_integer(random_seed)
+    # Each method has its own stream, so leaving one out does not change the others.
+    streams = dict(zip([*METHODS, "check"], np.random.SeedSequence(seed).spawn(5), strict=True))
+    common: dict[str, Any] = {
+        "var_names": var_names,
+        "initvals": initvals,
+        "potentials": potentials,
+    }
+    sampling = {"draws": draws, "chains": chains, "progressbar": progressbar}
+    resampling = {"draws": bootstrap_draws, "kind": bootstrap_kind, "progressbar": progressbar}
+    runs: dict[str, tuple[Callable[..., Fit], dict[str, Any]]] = {
+        "mle": (mle, {}),
+        "bootstrap": (bootstrap, resampling),
+        "nuts": (nuts, sampling),
+        "gibbs": (gibbs, {"conditionals": conditionals, **sampling}),
+    }
+
+    fits, errors = {}, {}
+    for method in chosen:
+        function, options = runs[method]
+        try:
+            fits[method] = function(model, **options, **common, random_seed=streams[method])
+        except BayesworkError as error:
+            errors[method] = error
+    if not fits:
+        raise errors[chosen[0]]
+
+    findings = _unanswered(errors) + [each for fit in fits.values() for each in fit.findings]
+    findings += disagreements(fits)
+
+    def attempt[Result](what: str, compute: Callable[[], Result]) -> Result | None:
+        try:
+            return compute()
+        except BayesworkError as error:
+            findings.append(Finding("not_available", error.variables, f"No {what}. {error}"))
+            return None
+
+    posterior = next((fit for fit in fits.values() if isinstance(fit, PosteriorFit)), None)
+    lead = posterior or next(iter(fits.values()))
+    checked = attempt("predictive check", lambda: check(lead, random_seed=streams["check"]))
+    estimates = posterior and attempt("WAIC or LOO", lambda: criteria.waic_and_loo(posterior))
+    findings += checked.findings if checked else []
+    findings += criteria.criteria_findings(lead, estimates) if estimates else []
+    if methods is None and "gibbs" not in chosen:
+        message = "Gibbs sampling was not run, because no conditionals were given."
+        findings.append(Finding("no_conditionals", (), message))
+
+    return Analysis(
+        fits=fits,
+        skipped={method: str(error) for method, error in errors.items()},
+        check=checked,
+        criteria=criteria.criteria_table(fits.get("mle"), estimates or {}, lead.method),
+        findings=findings,
+        curve=fitted_curve(fits) if checked else None,
+        tree=_joint_tree(
+            lead, fits, checked, criteria.log_likelihood_group(lead) if estimates else None
+        ),
+        random_seed=seed,
+        model_text=model.str_repr(),
+    )
+
+
+def _chosen(methods: Sequence[str] | None, conditionals: Conditionals) -> list[str]:
+    if methods is None:
+        return [method for method in METHODS if conditionals or method != "gibbs"]
+    methods = [methods] if isinstance(methods, str) else methods
+    if not methods or not set(methods) <= set(METHODS):
+        raise ValueError(f"methods must be among {listed(METHODS)}; got {list(methods)}.")
+    return [method for method in METHODS if method in methods]
+
+
+def _as_integer(seed: Seed) -> int:
+    """A seed that can be printed in the report and typed in again."""
+    if isinstance(seed, int | np.integer):
+        return int(seed)
+    return (
+        secrets.randbelow(2**31)
+        if seed is None
+        else int(np.random.default_rng(seed).integers(2**31))
+    )
+
+
+def _unanswered(errors: dict[str, BayesworkError]) -> list[Finding]:
+    """One finding for each reason; the MLE and the bootstrap usually share theirs."""
+    findings = []
+    for reason, error in {str(error): error for error in errors.values()}.items():
+        titles = [tables.TITLES[method] for method, each in errors.items() if str(each) == reason]
+        findings.append(Finding("no_answer", error.variables, f"{listed(titles)}: {reason}"))
+    return findings
+
+
+def _thinned(posterior: xr.Dataset, count: int) -> xr.Dataset:
+    """`count` evenly spaced draws, as one chain."""
+    length = posterior.sizes["draw"]
+    chosen = np.arange(count) * (posterior.sizes["chain"] * length) // count
+    chain, draw = (xr.DataArray(each, dims="draw") for each in np.divmod(chosen, length))
+    thinned = posterior.drop_vars(["chain", "draw"]).isel(chain=chain, draw=draw)
+    return thinned.assign_coords(draw=np.arange(count)).expand_dims(chain=[0])
+
+
+def _joint_tree(
+    lead: Fit, fits: dict[str, Fit], checked: PredictiveCheck | None, loglik: xr.Dataset | None
+) -> xr.DataTree:
+    groups = {name: node.to_dataset() for name, node in lead.tree.children.items()}
+    groups |= {m: fit.tree["posterior"].to_dataset() for m, fit in fits.items() if fit is not lead}
+    if checked:
+        groups["posterior_predictive"] = checked.tree["posterior_predictive"].to_dataset()
+    if loglik:
+        groups["log_likelihood"] = loglik
+    return xr.DataTree.from_dict(groups)

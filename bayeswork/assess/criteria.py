@@ -1,0 +1,193 @@
+"""WAIC and PSIS-LOO: how well the posterior is expected to predict a new row."""
+
+from collections.abc import Callable, Iterator, Mapping
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import xarray as xr
+from arviz_stats.base import array_stats
+from arviz_stats.utils import ELPDData, ELPDDataLOO
+from scipy.special import logsumexp
+
+from bayeswork.errors import Finding, ModelError, listed
+from bayeswork.graph.quantities import labelled
+from bayeswork.methods.options import Potentials
+from bayeswork.methods.posterior import as_fit
+from bayeswork.methods.reporting import values_of
+from bayeswork.numerics.batching import Floats, map_draws
+from bayeswork.results import Fit, LikelihoodFit, PosteriorFit
+
+# The log-likelihood is held for this many (row, draw) pairs at a time.
+BLOCK_CELLS = 2**23
+# WAIC is unreliable once a row's log-likelihood varies more (Vehtari, Gelman and Gabry, 2017).
+MAX_WAIC_VARIANCE = 0.4
+MIN_DRAWS = 100
+
+
+def waic(
+    fit: Fit | xr.DataTree, *, model: pm.Model | None = None, potentials: Potentials = None
+) -> ELPDData:
+    """The widely applicable information criterion, on ArviZ's log scale.
+
+    `-2 * elpd` is on the scale of AIC. `fit` is a posterior fit, or a tree with its `model`.
+    """
+    posterior = _posterior(as_fit(fit, model, potentials))
+    return _waic_result(posterior, *_by_row(posterior, _waic_terms)[0])
+
+
+def loo(
+    fit: Fit | xr.DataTree, *, model: pm.Model | None = None, potentials: Potentials = None
+) -> ELPDData:
+    """Leave-one-out cross-validation by ArviZ's Pareto-smoothed importance sampling.
+
+    The same as `az.loo`, but the log-likelihood of every row at every draw is never held whole.
+    """
+    posterior = _posterior(as_fit(fit, model, potentials))
+    return _loo_result(posterior, *_by_row(posterior, _loo_terms(posterior))[0])
+
+
+def waic_and_loo(fit: PosteriorFit) -> dict[str, ELPDData]:
+    """Both, from one pass over the log-likelihood."""
+    for_waic, for_loo = _by_row(_posterior(fit), _waic_terms, _loo_terms(fit))
+    return {"waic": _waic_result(fit, *for_waic), "loo": _loo_result(fit, *for_loo)}
+
+
+def criteria_table(
+    mle: Fit | None, estimates: Mapping[str, ELPDData], sampler: str
+) -> pd.DataFrame:
+    """Every criterion on the deviance scale, with its SE and its count of parameters."""
+    rows = {}
+    if isinstance(mle, LikelihoodFit):
+        for name in ("aic", "aicc", "bic"):
+            rows[name] = getattr(mle, name), np.nan, float(mle.k), "mle"
+    for name, result in estimates.items():
+        rows[name] = -2 * result.elpd, 2 * result.se, result.p, sampler
+    columns = ["value", "se", "parameters", "method"]
+    return pd.DataFrame.from_dict(rows, orient="index", columns=columns).rename_axis("criterion")
+
+
+def criteria_findings(fit: Fit, estimates: Mapping[str, ELPDData]) -> list[Finding]:
+    """Says when WAIC or LOO cannot be trusted."""
+    rows, result = fit.source.model.rows, estimates["loo"]
+    if result.warning:
+        pareto_k = result.pareto_k.to_numpy()
+        bad = np.flatnonzero(np.isin(rows.of_term, np.flatnonzero(pareto_k > result.good_k)))
+        places = [rows.locate(term) for term in bad]
+        message = (
+            f"LOO and WAIC are unreliable: Pareto k reaches {np.nanmax(pareto_k):.2f}, above "
+            f"{result.good_k:.2f}, in {listed(f'row {row} of {name}' for name, row in places)} "
+            "(counting from 0). Leaving such a row out would move the posterior a long way, so "
+            "check it, or try a likelihood with heavier tails."
+        )
+        return [Finding("high_pareto_k", tuple(dict.fromkeys(name for name, _ in places)), message)]
+    if estimates["waic"].warning:
+        message = (
+            f"Some row's log-likelihood has a posterior variance above {MAX_WAIC_VARIANCE}, where "
+            "WAIC's approximation weakens. Prefer LOO, whose Pareto k values are all good."
+        )
+        return [Finding("waic_unreliable", (), message)]
+    return []
+
+
+def _posterior(fit: Fit) -> PosteriorFit:
+    if not isinstance(fit, PosteriorFit):
+        raise TypeError(f"WAIC and LOO need a posterior, not the {fit.method} fit. Use its AIC.")
+    rows = fit.source.model.likelihood_rows()
+    if rows.n > rows.count or rows.count == 1:
+        raise ModelError(
+            f"WAIC and LOO leave out one row at a time, but the likelihood of "
+            f"{listed(rows.indivisible)} is one joint term.",
+            rows.indivisible,
+        )
+    if _sample_size(fit) < MIN_DRAWS:
+        raise ModelError(f"WAIC and LOO need at least {MIN_DRAWS} posterior draws.")
+    return fit
+
+
+def _sample_size(fit: Fit) -> int:
+    return len(next(iter(fit.source.draws.values())))
+
+
+def _blocks(fit: Fit) -> Iterator[Floats]:
+    """The log-likelihood with axes (row, draw), a block of rows at a time."""
+    model, draws = fit.source.model, dict(fit.source.draws)
+    length = max(BLOCK_CELLS // _sample_size(fit), 1)
+    for stratum in model.rows.strata:
+        for first in range(0, stratum.size, length):
+            rows = slice(first, min(first + length, stratum.size))
+            cost = rows.stop - rows.start
+            terms = [
+                map_draws(model.loglik_of_rows(name, rows), draws, cost) for name in stratum.names
+            ]
+            yield np.ascontiguousarray(np.sum(terms, axis=0).T)
+
+
+def _by_row(fit: Fit, *statistics: Callable[[Floats], Floats]) -> list[Floats]:
+    results = [[statistic(block) for statistic in statistics] for block in _blocks(fit)]
+    return [np.concatenate(parts, axis=1) for parts in zip(*results, strict=True)]
+
+
+def _log_mean_density(loglik: Floats) -> Floats:
+    return np.asarray(logsumexp(loglik, axis=1) - np.log(loglik.shape[1]))
+
+
+def _waic_terms(loglik: Floats) -> Floats:
+    penalty = loglik.var(axis=1, ddof=1)
+    return np.array([_log_mean_density(loglik) - penalty, penalty])
+
+
+def _loo_terms(fit: Fit) -> Callable[[Floats], Floats]:
+    model, chains = fit.source.model, fit.tree["posterior"].sizes["chain"]
+    values = values_of(model.quantities(list(model.space.values)), fit.source.draws)
+    ess = array_stats.ess(values.T.reshape(values.shape[1], chains, -1), method="mean")
+    efficiency = float(np.mean(ess)) / len(values) if chains > 1 else 1.0
+
+    def terms(loglik: Floats) -> Floats:
+        log_weights, pareto_k = -loglik - logsumexp(-loglik, axis=1)[:, None], np.zeros(len(loglik))
+        # ArviZ cannot smooth a tail of equal weights, as in a row that no parameter affects.
+        tailed = (loglik == loglik.min(axis=1, keepdims=True)).sum(axis=1) < 20
+        if tailed.any():
+            log_weights[tailed], pareto_k[tailed] = array_stats.psislw(loglik[tailed], efficiency)
+        elpd = logsumexp(log_weights + loglik, axis=1)
+        return np.array([elpd, _log_mean_density(loglik) - elpd, pareto_k])
+
+    return terms
+
+
+def _totals(fit: Fit, elpd: Floats, penalty: Floats) -> dict[str, object]:
+    return {
+        "elpd": float(elpd.sum()),
+        "se": float(np.sqrt(len(elpd) * elpd.var())),
+        "p": float(penalty.sum()),
+        "n_samples": _sample_size(fit),
+        "n_data_points": len(elpd),
+        "scale": "log",
+        "good_k": min(1 - 1 / np.log10(_sample_size(fit)), 0.7),
+        "elpd_i": xr.DataArray(elpd, dims="row"),
+    }
+
+
+def _waic_result(fit: Fit, elpd: Floats, penalty: Floats) -> ELPDData:
+    return ELPDData(**_totals(fit, elpd, penalty), warning=bool(penalty.max() > MAX_WAIC_VARIANCE))
+
+
+def _loo_result(fit: Fit, elpd: Floats, penalty: Floats, pareto_k: Floats) -> ELPDData:
+    totals = _totals(fit, elpd, penalty)
+    warning = bool((pareto_k > totals["good_k"]).any())
+    return ELPDDataLOO(**totals, warning=warning, pareto_k=xr.DataArray(pareto_k, dims="row"))
+
+
+def log_likelihood_group(fit: Fit) -> xr.Dataset | None:
+    """ArviZ's `log_likelihood` group, if it is small enough to keep."""
+    model, chains = fit.source.model, fit.tree["posterior"].sizes["chain"]
+    if len(model.rows.of_term) * _sample_size(fit) > BLOCK_CELLS:
+        return None
+    arrays = {}
+    for name, shape in model.rows.shapes.items():
+        size = int(np.prod(shape))
+        terms = map_draws(model.loglik_of_rows(name, slice(0, size)), dict(fit.source.draws), size)
+        arrays[name] = labelled(
+            model.snapshot, name, terms.reshape(chains, -1, *shape), ("chain", "draw")
+        )
+    return xr.Dataset(arrays)

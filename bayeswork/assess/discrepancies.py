@@ -1,0 +1,76 @@
+"""The statistics by which data are compared with their replicates, chosen to suit the response."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bayeswork.numerics.batching import Floats
+
+type Statistics = Callable[[Floats], dict[str, Floats]]
+
+#: These measure a distance from the model, so only a large value is a misfit.
+ONE_SIDED = ("miscalibration", "unevenness of spread")
+GROUPS = 5
+
+
+def response_kind(family: str, y: NDArray[Any], pilot: NDArray[Any]) -> str:
+    """One of continuous, binary, categorical and count. `pilot` holds some replicates."""
+    if y.dtype.kind == "f":
+        return "continuous"
+    if family in ("Bernoulli", "Categorical", "Binomial") and max(y.max(), pilot.max()) <= 1:
+        return "binary"
+    return "categorical" if family == "Categorical" else "count"
+
+
+def statistics_for(kind: str, y: NDArray[Any], pilot: NDArray[Any]) -> Statistics:
+    """A function from data sets, one a row, to their statistics.
+
+    A regression reproduces the mean and spread of its response almost by construction, so the
+    telling statistics are those of the residuals. The `pilot` replicates give each observation's
+    expected value and spread, for any family.
+    """
+    expected, spread = pilot.mean(axis=0), pilot.std(axis=0)
+    # A rare event may never occur in the pilot, and its residual must still be finite.
+    spread = np.maximum(spread, 1e-300 if kind == "continuous" else len(pilot) ** -0.5)
+    groups = np.array_split(np.argsort(expected), GROUPS)
+    several = y.size >= 4 * GROUPS
+
+    def miscalibration(residuals: Floats) -> Floats:
+        """Hosmer and Lemeshow's idea: the residuals of like-fitted rows should sum to about 0."""
+        return np.sum([residuals[:, g].sum(axis=1) ** 2 / len(g) for g in groups], axis=0)
+
+    def statistics(data: Floats) -> dict[str, Floats]:
+        if kind == "categorical":
+            levels = range(max(y.max(), pilot.max()) + 1)
+            return {f"share at level {level}": (data == level).mean(axis=1) for level in levels}
+        residuals = (data - expected) / spread
+        squares = residuals * residuals
+        found = {"mean": data.mean(axis=1)}
+        if kind == "continuous" and y.size > 2:
+            centred = residuals - residuals.mean(axis=1, keepdims=True)
+            powers = centred * centred
+            variance = powers.mean(axis=1)
+            found |= {
+                "SD": data.std(axis=1, ddof=1),
+                "minimum": data.min(axis=1),
+                "maximum": data.max(axis=1),
+                "residual skewness": (powers * centred).mean(axis=1) / variance**1.5,
+                "residual kurtosis": (powers * powers).mean(axis=1) / variance**2,
+            }
+            if several:
+                variances = [squares[:, group].mean(axis=1) for group in groups]
+                found["unevenness of spread"] = np.log(variances).std(axis=0)
+        if kind == "count" and y.size > 1:
+            found |= {
+                "variance": data.var(axis=1, ddof=1),
+                "zeros": (data == 0).sum(axis=1).astype(float),
+                "maximum": data.max(axis=1),
+                "dispersion": squares.mean(axis=1),
+            }
+        if several:
+            found["miscalibration"] = miscalibration(residuals)
+        return found
+
+    return statistics

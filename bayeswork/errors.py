@@ -1,0 +1,47 @@
+"""How bayeswork says that something is wrong: errors that stop, and findings that do not."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+
+class BayesworkError(Exception):
+    """Base of every error that is about the user's model, data or conditionals."""
+
+    def __init__(self, message: str, variables: Iterable[str] = ()) -> None:
+        super().__init__(message)
+        self.variables = tuple(variables)
+
+
+class ModelError(BayesworkError):
+    """This model or its data cannot be used in the way that was asked."""
+
+
+class EstimationError(BayesworkError):
+    """No valid estimate exists."""
+
+
+class ConditionalError(BayesworkError):
+    """A Gibbs conditional is missing, malformed, or not the model's full conditional."""
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Something to know before trusting a result.
+
+    `code` is stable and meant for programs; `message` gives the numbers and what to try next.
+    """
+
+    code: str
+    variables: tuple[str, ...]
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.code}: {self.message}"
+
+
+def listed(names: Iterable[object], most: int = 8) -> str:
+    """Join names for a sentence, cutting a long list short."""
+    words = [str(name) for name in names]
+    if len(words) > most:
+        words = [*words[: most - 1], f"{len(words) - most + 1} more"]
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))

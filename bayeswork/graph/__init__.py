@@ -1,0 +1,1 @@
+"""Reads a PyMC model into pure JAX functions. No other package touches PyTensor."""

@@ -1,0 +1,242 @@
+"""The one reading of a PyMC model that every method works from."""
+
+import weakref
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from jax.tree_util import Partial
+from numpy.typing import NDArray
+from pytensor.compile import SharedVariable
+from pytensor.graph import Constant, ancestors
+from pytensor.tensor.random.type import RandomType
+
+from bayeswork.errors import ModelError, listed
+from bayeswork.graph.latent import find_latent
+from bayeswork.graph.quantities import Quantities
+from bayeswork.graph.rows import Rows
+from bayeswork.graph.simulator import Simulator
+from bayeswork.graph.snapshot import Snapshot, substitute
+from bayeswork.graph.space import Space
+from bayeswork.graph.to_jax import output_shapes, to_jax
+
+type Roles = Mapping[str, str]
+
+
+class CompiledModel:
+    """A model as a few pure JAX functions and a simulator. Each is built when first used."""
+
+    def __init__(self, model: pm.Model, roles: Roles) -> None:
+        self.snapshot = snapshot = Snapshot(model)
+        self.roles = _checked_roles(snapshot, roles)
+        self.responses = snapshot.responses
+        self._terms = {name: snapshot.densities[name] for name in snapshot.observed} | {
+            name: graph
+            for name, graph in snapshot.potentials.items()
+            if roles.get(name) == "likelihood"
+        }
+        self.space = Space(snapshot, _parameters(snapshot))
+        self._quantities: dict[tuple[str, ...], Quantities] = {}
+
+    @cached_property
+    def loglik(self) -> Partial:
+        """(point, responses) -> the log-likelihood's terms, one for each row."""
+        responses = {name: self.snapshot.values[name] for name in self.responses}
+        terms = self.space.at_point(self._likelihood_terms())
+        return to_jax([self.space.point, responses], _flat(terms.values()))
+
+    @cached_property
+    def log_posterior(self) -> Partial:
+        """(point, {}) -> terms that sum to the log posterior density of the point."""
+        terms = self.space.at_point(self._joint_terms())
+        return to_jax([self.space.point, {}], _flat([*terms.values(), self.space.log_jacobian]))
+
+    @cached_property
+    def log_joint(self) -> Partial:
+        """{name: natural value} -> the log of prior times likelihood."""
+        return to_jax([self.space.values], _flat(self._joint_terms().values()).sum())
+
+    def loglik_of_rows(self, name: str, rows: slice) -> Partial:
+        """{name: natural value} -> some rows' terms of one variable.
+
+        PyTensor pushes the slice down to the data, so the other rows cost nothing.
+        """
+        terms = self.with_responses(self._likelihood_terms())[name]
+        return to_jax([self.space.values], (terms if terms.ndim == 1 else terms.ravel())[rows])
+
+    @cached_property
+    def rows(self) -> Rows:
+        """The layout of the terms of `loglik`."""
+        return Rows(self.snapshot, {name: self.shapes[name] for name in self._terms})
+
+    def likelihood_rows(self) -> Rows:
+        """`rows`, for uses that need to know the whole likelihood and not just the joint."""
+        self._likelihood_terms()
+        return self.rows
+
+    @cached_property
+    def latent(self) -> dict[str, str]:
+        """The latent variables, each with the reason why it is one."""
+        terms = list(self._likelihood_terms().values())
+        return find_latent(self.snapshot, list(self.space.values), terms)
+
+    @cached_property
+    def unused(self) -> list[str]:
+        """The free variables that the log-likelihood does not depend on."""
+        used = self.snapshot.uses(self._likelihood_terms().values())
+        return [name for name in self.space.values if name not in used]
+
+    @cached_property
+    def simulator(self) -> Simulator:
+        """Draws new responses, given `simulator_arguments`."""
+        if opaque := [name for name in self._likelihood_terms() if name not in self.responses]:
+            raise ModelError(
+                f"The likelihood includes the Potential {listed(opaque)}, from which no data can "
+                "be drawn. Write that part as an observed variable (pm.Censored, pm.CustomDist).",
+                opaque,
+            )
+        random = self.snapshot.given(self.snapshot.observed, self.snapshot.free)
+        return Simulator(random, {name: y.shape for name, y in self.responses.items()})
+
+    @cached_property
+    def simulator_arguments(self) -> Partial:
+        """{name: natural value} -> what `simulator.draw` needs."""
+        return to_jax([self.space.values], self.simulator.arguments)
+
+    @cached_property
+    def deterministics(self) -> dict[str, Any]:
+        """The Deterministics that are functions of the parameters and the data."""
+        known = {*self.space.values, *self.responses}
+        graphs = self.snapshot.deterministics
+        return self.with_responses(
+            {name: graph for name, graph in graphs.items() if self.snapshot.uses([graph]) <= known}
+        )
+
+    @cached_property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        """The shape of each parameter, each Deterministic, and each variable's terms."""
+        graphs = self.space.values | self.deterministics | self._terms
+        return output_shapes(self.snapshot.values.values(), graphs)
+
+    @cached_property
+    def per_row(self) -> list[str]:
+        """The Deterministics that have a value for each data row."""
+        dims = self.snapshot.dims
+        row_dims = {dims[name][0] for name in self.responses if dims.get(name)} - {None}
+        lengths = {y.shape[:1] for y in self.responses.values() if y.ndim}
+
+        def has_rows(name: str, graph: Any) -> bool:
+            if row_dims and dims.get(name):
+                return not row_dims.isdisjoint(dims[name])
+            # Without dims, a length alone proves nothing: it must have come from a data array.
+            length = self.shapes[name][:1]
+            arrays = [v.data for v in ancestors([graph]) if isinstance(v, Constant)]
+            return length in lengths and any(set(length) <= set(np.shape(a)) for a in arrays)
+
+        return [name for name, graph in self.deterministics.items() if has_rows(name, graph)]
+
+    def quantities(self, var_names: Sequence[str] | str | None = None) -> Quantities:
+        """What to report. By default, everything but the Deterministics in `per_row`."""
+        graphs = self.space.values | self.deterministics
+        if var_names is None:
+            var_names = [name for name in graphs if name not in self.per_row]
+        names = (var_names,) if isinstance(var_names, str) else tuple(dict.fromkeys(var_names))
+        if (unknown := [name for name in names if name not in graphs]) or not names:
+            raise ModelError(
+                f"var_names must be among {listed(graphs, 30)}; got {listed(unknown) or 'none'}.",
+                unknown,
+            )
+        if names not in self._quantities:
+            chosen = {name: graphs[name] for name in names}
+            self._quantities[names] = Quantities(self.space, chosen, self.shapes)
+        return self._quantities[names]
+
+    def quantities_at_rows(self, name: str, rows: NDArray[np.intp]) -> Quantities:
+        """A few rows of one Deterministic."""
+        return Quantities(self.space, {name: self.deterministics[name][rows]}, {name: rows.shape})
+
+    def with_responses(self, graphs: Mapping[str, Any]) -> dict[str, Any]:
+        """Put the observed data in place of their placeholders."""
+        values = self.snapshot.values
+        return substitute(graphs, {values[n]: pt.constant(y) for n, y in self.responses.items()})
+
+    def data_have_nan(self) -> bool:
+        """Whether any array in the likelihood holds a NaN."""
+        constants = [v for v in ancestors(self._terms.values()) if isinstance(v, pt.TensorConstant)]
+        return any(
+            np.isnan(a).any() for a in [*(c.data for c in constants), *self.responses.values()]
+        )
+
+    def _likelihood_terms(self) -> dict[str, Any]:
+        if undeclared := [name for name in self.snapshot.potentials if name not in self.roles]:
+            raise ModelError(
+                f"Is the Potential {listed(undeclared)} part of the prior or of the likelihood? "
+                f"Say which with potentials={{{undeclared[0]!r}: 'prior'}} or 'likelihood'.",
+                undeclared,
+            )
+        if not self._terms:
+            raise ModelError("The model has no observed variable, so it has no likelihood.")
+        return self._terms
+
+    def _joint_terms(self) -> dict[str, Any]:
+        """The likelihood's terms come first, laid out as in `rows`."""
+        priors = {name: self.snapshot.densities[name] for name in self.space.values}
+        return self.with_responses(self._terms | self.snapshot.potentials | priors)
+
+
+def _flat(terms: Iterable[Any]) -> Any:
+    return pt.concatenate([term.ravel().astype("float64") for term in terms])
+
+
+def _parameters(snapshot: Snapshot) -> list[str]:
+    """The free variables, less the missing responses that PyMC imputes: those integrate to 1."""
+
+    def is_missing_response(name: str) -> bool:
+        others = [g for key, g in (snapshot.densities | snapshot.potentials).items() if key != name]
+        imputed = f"{name.removesuffix('_unobserved')}_observed" in snapshot.observed
+        return name.endswith("_unobserved") and imputed and name not in snapshot.uses(others)
+
+    return [name for name in snapshot.free if not is_missing_response(name)]
+
+
+def _checked_roles(snapshot: Snapshot, roles: Roles) -> dict[str, str]:
+    for name, role in roles.items():
+        if name not in snapshot.potentials:
+            raise ModelError(f"The model has no Potential called {name!r}.", [name])
+        if role not in ("prior", "likelihood"):
+            raise ModelError(f"{name} must be 'prior' or 'likelihood', not {role!r}.", [name])
+    return dict(roles)
+
+
+_readings: weakref.WeakKeyDictionary[pm.Model, tuple[object, CompiledModel]]
+_readings = weakref.WeakKeyDictionary()
+
+
+def read(model: pm.Model, potentials: Roles | None = None) -> CompiledModel:
+    """Read a model, or return the last reading if nothing about it has changed since."""
+    if not isinstance(model, pm.Model):
+        raise ModelError(f"Expected a pm.Model, but got {type(model).__name__}.")
+    state = _state(model, potentials or {})
+    if model not in _readings or _readings[model][0] != state:
+        _readings[model] = state, CompiledModel(model, potentials or {})
+    return _readings[model][1]
+
+
+def _state(model: pm.Model, roles: Roles) -> object:
+    """Everything about a model that can change once it is built, in a form that compares."""
+    sources = ancestors([*model.named_vars.values(), *model.value_vars, *model.values_to_rvs])
+    data = [
+        v.get_value(borrow=True)
+        for v in sources
+        if isinstance(v, SharedVariable) and not isinstance(v.type, RandomType)
+    ]
+    return (
+        list(model.named_vars),
+        dict(model.coords),
+        dict(roles),
+        [(np.shape(array), hash(np.asarray(array).tobytes())) for array in data],
+        [repr(rule) for rule in model.rvs_to_initial_values.values()],
+    )

@@ -1,0 +1,160 @@
+"""A private, frozen copy of a PyMC model's graph, with a placeholder for each random variable."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor
+import pytensor.tensor as pt
+from numpy.typing import NDArray
+from pymc.distributions.transforms import _default_transform
+from pymc.initial_point import make_initial_point_expression
+from pymc.logprob import conditional_logp
+from pytensor.compile import SharedVariable
+from pytensor.graph import Constant, ancestors, clone_replace
+from pytensor.tensor.random.type import RandomType
+
+from bayeswork.errors import ModelError, listed
+from bayeswork.graph.interpret import evaluate
+
+
+class Snapshot:
+    """The model as it was when read. Later changes to it, such as `pm.set_data`, do not show.
+
+    Every attribute is a dict keyed by the model's own names. `values` holds the placeholders:
+    one for each free variable, on its natural scale, and one for each observed response.
+    `densities`, `potentials` and `deterministics` are written in terms of them.
+    """
+
+    def __init__(self, model: pm.Model) -> None:
+        named = _frozen_variables(model)
+
+        def copies(variables: Iterable[Any]) -> dict[str, Any]:
+            return {variable.name: named[variable.name] for variable in variables}
+
+        self.free, self.observed = copies(model.free_RVs), copies(model.observed_RVs)
+        self.data = {name: np.array(each.data) for name, each in copies(model.data_vars).items()}
+        self.dims = dict(model.named_vars_to_dims)
+        self.coords = dict(model.coords)
+        self.responses = {
+            rv.name: _read_response(rv.name, model.rvs_to_values[rv]) for rv in model.observed_RVs
+        }
+        # A variable whose transform was switched off still has its support.
+        self.transforms = {
+            rv.name: model.rvs_to_transforms[rv] or _default_transform(rv.owner.op, rv)
+            for rv in model.free_RVs
+        }
+        self.initial = self._initial_values(
+            {rv.name: rule for rv, rule in model.rvs_to_initial_values.items()}
+        )
+        self.values = {
+            name: pt.tensor(name, shape=example.shape, dtype=example.dtype.name)
+            for name, example in (self.initial | self.responses).items()
+        }
+        self.densities = self._log_densities()
+        self.potentials = self.given(copies(model.potentials))
+        self.deterministics = self.given(copies(model.deterministics))
+
+    def given(
+        self, graphs: Mapping[str, Any], names: Iterable[str] | None = None
+    ) -> dict[str, Any]:
+        """Put the placeholders of `names` (default: all) in place of those random variables."""
+        random = self.free | self.observed
+        chosen = random if names is None else names
+        return substitute(graphs, {random[name]: self.values[name] for name in chosen})
+
+    def family(self, name: str) -> str:
+        """The name of an observed variable's distribution."""
+        return family_of(self.observed[name])
+
+    def uses(self, graphs: Iterable[Any]) -> set[str]:
+        """The names of the placeholders that the graphs depend on."""
+        reached = set(ancestors(graphs))
+        return {name for name, value in self.values.items() if value in reached}
+
+    def transform_inputs(self, name: str) -> list[Any]:
+        """The inputs of a free variable, from which its transform reads the support."""
+        inputs = {str(i): each for i, each in enumerate(self.free[name].owner.inputs)}
+        return list(self.given(inputs).values())
+
+    def _initial_values(self, rules: Mapping[str, Any]) -> dict[str, NDArray[Any]]:
+        expressions = make_initial_point_expression(
+            free_rvs=list(self.free.values()),
+            rvs_to_transforms={rv: self.transforms[name] for name, rv in self.free.items()},
+            initval_strategies={rv: rules.get(name) for name, rv in self.free.items()},
+        )
+        return {
+            name: value.astype(rv.dtype)
+            for (name, rv), value in zip(self.free.items(), evaluate(expressions), strict=True)
+        }
+
+    def _log_densities(self) -> dict[str, Any]:
+        random = self.free | self.observed
+        try:
+            terms = conditional_logp({rv: self.values[name] for name, rv in random.items()})
+        except (NotImplementedError, RuntimeError) as error:
+            raise ModelError(f"PyMC cannot derive this model's log density: {error}") from error
+        return {name: terms[self.values[name]] for name in random}
+
+
+def family_of(rv: Any) -> str:
+    """The name of a random variable's distribution, such as "Normal"."""
+    return type(rv.owner.op).__name__.removesuffix("RV").lstrip("_")
+
+
+def substitute(graphs: Mapping[str, Any], replacements: Mapping[Any, Any]) -> dict[str, Any]:
+    """Copy the graphs, with some of their variables replaced."""
+    copies = clone_replace(list(graphs.values()), dict(replacements))
+    return dict(zip(graphs, copies, strict=True))
+
+
+def frozen(graphs: Mapping[str, Any]) -> dict[str, Any]:
+    """Copy the graphs with constants for their `pm.Data`, and generators of their own."""
+    replacements = {}
+    for variable in ancestors(graphs.values()):
+        if isinstance(variable, SharedVariable):
+            content = variable.get_value()  # a copy
+            make = pytensor.shared if isinstance(variable.type, RandomType) else pt.constant
+            replacements[variable] = make(content, name=variable.name)
+    return substitute(graphs, replacements)
+
+
+def _frozen_variables(model: pm.Model) -> dict[str, Any]:
+    if not model.free_RVs:
+        raise ModelError("The model has no free variables, so there is nothing to estimate.")
+    if unusual := [v.name for v in model.basic_RVs if not isinstance(v, pt.TensorVariable)]:
+        raise ModelError(
+            f"{listed(unusual)}: variables from pymc.dims are not supported. "
+            "Use the ordinary distributions, with dims=.",
+            unusual,
+        )
+    if single := [rv.name for rv in model.free_RVs if rv.dtype == "float32"]:
+        raise ModelError(
+            f"{listed(single)}: bayeswork needs double precision. "
+            "Build the model with pytensor.config.floatX = 'float64'.",
+            single,
+        )
+    return frozen(model.named_vars)
+
+
+def _read_response(name: str, observed: Any) -> NDArray[Any]:
+    sources = [v for v in ancestors([observed]) if v.owner is None]
+    if any(isinstance(source.type, RandomType) for source in sources):
+        raise ModelError(f"{name} is observed in minibatches. Pass the whole data.", [name])
+    if isinstance(observed, Constant):
+        response = np.array(observed.data)
+    else:
+        # PyMC casts the data to the distribution's type, which would cut 1.7 to 1 in silence.
+        is_cast = observed.owner is not None and len(observed.owner.inputs) == 1
+        response, raw = evaluate([observed, observed.owner.inputs[0] if is_cast else observed])
+        if response.dtype.kind == "i" and raw.shape == response.shape and (raw != response).any():
+            row = int(np.flatnonzero(raw != response)[0])
+            raise ModelError(
+                f"{name} has a discrete distribution, but row {row} of its data is "
+                f"{raw.flat[row]:g}. Give whole numbers, or use a continuous distribution.",
+                [name],
+            )
+    if response.size == 0:
+        raise ModelError(f"{name} has no observations.", [name])
+    return response

@@ -1,0 +1,120 @@
+"""The parameter space: one unconstrained vector that stands for all the free variables."""
+
+import math
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from jax.tree_util import Partial
+from numpy.typing import NDArray
+
+from bayeswork.errors import ModelError, listed
+from bayeswork.graph.interpret import evaluate
+from bayeswork.graph.snapshot import Snapshot, substitute
+from bayeswork.graph.to_jax import to_jax
+
+
+class Space:
+    """Maps a `point` in R^size to the variables' natural values, through PyMC's transforms.
+
+    A discrete variable takes part as a float, so that Gibbs states have a point too.
+    """
+
+    def __init__(self, snapshot: Snapshot, names: Sequence[str]) -> None:
+        self.snapshot = snapshot
+        self.values = {name: snapshot.values[name] for name in names}
+        self.discrete = [name for name, value in self.values.items() if value.dtype != "float64"]
+        self._inputs = {name: snapshot.transform_inputs(name) for name in names}
+        self._forward = {name: self._unconstrained(name) for name in names}
+
+        pieces = self._pieces_at({})
+        self.shapes = {name: piece.shape for name, piece in pieces.items()}
+        self.start = np.concatenate([piece.ravel() for piece in pieces.values()])
+        self.size = len(self.start)
+        #: The variable that each coordinate of a point belongs to.
+        self.owners = np.repeat(list(pieces), [piece.size for piece in pieces.values()])
+
+        self.point = pt.tensor("point", shape=(self.size,), dtype="float64")
+        self.natural: dict[str, Any] = {}
+        self._log_jacobians: dict[str, tuple[Any, Any]] = {}
+        offset = 0
+        for name, shape in self.shapes.items():  # a support depends only on earlier variables
+            piece = self.point[offset : offset + math.prod(shape)].reshape(shape)
+            offset += math.prod(shape)
+            self._add_variable(name, piece)
+        self.log_jacobian = sum((j for j, _ in self._log_jacobians.values()), pt.zeros(()))
+
+    def at_point(self, graphs: Mapping[str, Any]) -> dict[str, Any]:
+        """Rewrite graphs of the natural values as graphs of `point`."""
+        return substitute(graphs, {self.values[name]: v for name, v in self.natural.items()})
+
+    @cached_property
+    def constrain(self) -> Partial:
+        """point -> {name: natural value}."""
+        return to_jax([self.point], self.natural)
+
+    @cached_property
+    def bounded(self) -> NDArray[np.bool_]:
+        """The coordinates on a log or logit scale, for which infinity is an edge of the support.
+
+        They are those that the Jacobian depends on; the rest are in the data's own units.
+        """
+        slopes = {
+            name: pt.grad(log_jacobian, piece, disconnected_inputs="ignore")
+            for name, (log_jacobian, piece) in self._log_jacobians.items()
+        }
+        generic = pt.constant(self.start + np.random.default_rng(0).uniform(0.1, 0.5, self.size))
+        bounded = np.zeros(self.size, bool)
+        values = evaluate(substitute(slopes, {self.point: generic}).values())
+        for name, slope in zip(slopes, values, strict=True):
+            bounded[self.owners == name] = slope.ravel() != 0
+        return bounded
+
+    def start_from(self, initvals: Mapping[str, Any] | None) -> NDArray[np.float64]:
+        """The model's initial point, with the user's natural values put in."""
+        if not initvals:
+            return self.start
+        if unknown := [name for name in initvals if name not in self.values]:
+            raise ModelError(
+                f"initvals names {listed(unknown)}, but the free variables are "
+                f"{listed(self.values)}.",
+                unknown,
+            )
+        pieces = self._pieces_at(initvals)
+        if outside := [name for name in initvals if not np.isfinite(pieces[name]).all()]:
+            raise ModelError(
+                f"initvals for {listed(outside)} must lie strictly inside the prior's support.",
+                outside,
+            )
+        return np.concatenate([piece.ravel() for piece in pieces.values()])
+
+    def _unconstrained(self, name: str) -> Any:
+        transform, value = self.snapshot.transforms[name], self.values[name]
+        return value if transform is None else transform.forward(value, *self._inputs[name])
+
+    def _pieces_at(self, changes: Mapping[str, Any]) -> dict[str, NDArray[np.float64]]:
+        constants = {}
+        for name, value in self.values.items():
+            given = np.asarray(changes.get(name, self.snapshot.initial[name]), value.dtype)
+            try:
+                constants[value] = pt.constant(np.broadcast_to(given, value.type.shape))
+            except ValueError as error:
+                raise ModelError(
+                    f"The initial value of {name} has shape {given.shape}, "
+                    f"but the variable has shape {value.type.shape}.",
+                    [name],
+                ) from error
+        pieces = evaluate(substitute(self._forward, constants).values())
+        return {name: p.astype(float) for name, p in zip(self.values, pieces, strict=True)}
+
+    def _add_variable(self, name: str, piece: Any) -> None:
+        transform, value = self.snapshot.transforms[name], self.values[name]
+        if name in self.discrete:
+            piece = pt.round(piece).astype(value.dtype)
+        elif transform is not None:
+            inputs = self.at_point({str(i): v for i, v in enumerate(self._inputs[name])}).values()
+            self._log_jacobians[name] = pt.sum(transform.log_jac_det(piece, *inputs)), piece
+            piece = transform.backward(piece, *inputs)
+        self.natural[name] = pt.specify_shape(piece, value.type.shape) if value.ndim else piece

@@ -1,0 +1,1 @@
+"""The methods of inference. Each takes a PyMC model and returns a fit."""

@@ -1,0 +1,141 @@
+"""Makes a fit from Markov chains, with ArviZ's diagnostics and what they say."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import xarray as xr
+from arviz_stats.base import array_stats
+from numpy.typing import NDArray
+
+from bayeswork.errors import Finding, ModelError, listed
+from bayeswork.graph.compiled import CompiledModel, read
+from bayeswork.graph.quantities import Quantities
+from bayeswork.methods import reporting
+from bayeswork.methods.options import Potentials, require_count
+from bayeswork.numerics.batching import Floats
+from bayeswork.present.tables import TITLES
+from bayeswork.results import Fit, PosteriorFit, Source
+
+# The thresholds of Vehtari, Gelman, Simpson, Carpenter and Bürkner (2021), which ArviZ uses.
+MAX_R_HAT, MIN_ESS = 1.01, 400
+
+
+def require_chain_lengths(draws: int, tune: int, chains: int) -> None:
+    """Refuse lengths that no diagnostic could be computed from."""
+    require_count("draws", draws, 4)
+    require_count("tune", tune, 0)
+    require_count("chains", chains, 1)
+
+
+def posterior_fit(
+    model: CompiledModel,
+    method: str,
+    requested: Quantities,
+    draws: reporting.Draws,
+    *,
+    chains: int,
+    steps: dict[str, str],
+    stats: Mapping[str, NDArray[Any]] | None = None,
+    findings: Sequence[Finding] = (),
+) -> PosteriorFit:
+    """`draws` holds the free variables, one chain after another along the leading axis."""
+
+    def by_chain(quantities: Quantities) -> Floats:
+        return reporting.values_of(quantities, draws).reshape(chains, -1, len(quantities.owners))
+
+    # Convergence is judged on the free variables, whichever quantities are reported.
+    free = model.quantities(list(model.space.values))
+    free_diagnostics = _diagnostics(by_chain(free))
+    all_findings = [*_convergence_findings(method, free, free_diagnostics), *findings]
+    groups = {}
+    if stats:
+        coords = {"chain": np.arange(chains), "draw": np.arange(stats["lp"].shape[1])}
+        groups["sample_stats"] = xr.Dataset(
+            {k: (tuple(coords), v) for k, v in stats.items()}, coords
+        )
+
+    def describe(quantities: Quantities) -> PosteriorFit:
+        values = by_chain(quantities)
+
+        def diagnose() -> dict[str, xr.Dataset]:
+            diagnostics = free_diagnostics if quantities is free else _diagnostics(values)
+            return {name: quantities.dataset(each) for name, each in diagnostics.items()}
+
+        return PosteriorFit(
+            method=method,
+            estimate=quantities.dataset(values.mean(axis=(0, 1))),
+            se=quantities.dataset(values.std(axis=(0, 1), ddof=1)),
+            tree=reporting.tree_of(model, method, quantities, values, **groups),
+            findings=all_findings,
+            unit=model.rows.unit,
+            source=Source(model, draws, describe),
+            diagnose=diagnose,
+            steps=steps,
+            divergences=int(stats["diverging"].sum()) if stats else 0,
+        )
+
+    return describe(requested)
+
+
+def as_fit(source: Fit | xr.DataTree, model: pm.Model | None, potentials: Potentials) -> Fit:
+    """A fit as it is, or a fit made from the tree that `pm.sample` returned for `model`."""
+    if isinstance(source, Fit):
+        if model is not None or potentials is not None:
+            raise TypeError("A fit knows its model. Pass model= and potentials= only with a tree.")
+        return source
+    if not isinstance(source, xr.DataTree) or "posterior" not in source.children or model is None:
+        raise TypeError("Pass a bayeswork fit, or a tree with a posterior group and its model=.")
+    reading, posterior = read(model, potentials), source["posterior"]
+    draws = {}
+    for name in reading.space.values:
+        shape = reading.shapes[name]
+        if name not in posterior.data_vars or posterior[name].shape[2:] != shape:
+            raise ModelError(f"The posterior lacks the model's {name}, of shape {shape}.", [name])
+        draws[name] = posterior[name].transpose("chain", "draw", ...).to_numpy().reshape(-1, *shape)
+    chains = posterior.sizes["chain"]
+    return posterior_fit(reading, "posterior", reading.quantities(), draws, chains=chains, steps={})
+
+
+def _diagnostics(values: Floats) -> dict[str, Floats]:
+    # ArviZ takes a range below 1e-15 for a constant, so small units are standardised away.
+    spread = values.std(axis=(0, 1))
+    standard = (values - values.mean(axis=(0, 1))) / np.where(spread > 0, spread, 1)
+    chains = np.moveaxis(standard, -1, 0)
+    # R-hat splits each chain in two, so one chain can be judged as its own two halves.
+    length = chains.shape[-1] // 2
+    several = chains if len(values) > 1 else chains[..., : 2 * length].reshape(-1, 2, length)
+    with np.errstate(all="ignore"):
+        return {
+            "mcse_mean": spread * array_stats.mcse(chains),
+            "ess_bulk": array_stats.ess(chains, method="bulk"),
+            "ess_tail": array_stats.ess(chains, method="tail", prob=(0.05, 0.95)),
+            "r_hat": array_stats.rhat(several),
+        }
+
+
+def _convergence_findings(
+    method: str, free: Quantities, diagnostics: Mapping[str, Floats]
+) -> list[Finding]:
+    findings = []
+    # A continuous variable that never moved has no R-hat, and has certainly not converged.
+    stuck = np.isnan(diagnostics["r_hat"]) & ~np.isin(free.owners, free.space.discrete)
+    r_hat = np.where(stuck, np.inf, diagnostics["r_hat"])
+    if (unmixed := r_hat > MAX_R_HAT).any():
+        labels, variables = reporting.named(free, unmixed)
+        message = (
+            f"The {TITLES[method]} chains disagree about {listed(labels)}: R-hat reaches "
+            f"{np.nanmax(r_hat):.3f}, above {MAX_R_HAT}. Run them longer; if R-hat stays high, "
+            "look for several modes or for parameters that trade off against each other."
+        )
+        findings.append(Finding("high_r_hat", variables, message))
+    ess = np.fmin(diagnostics["ess_bulk"], diagnostics["ess_tail"])
+    if (scarce := ess < MIN_ESS).any():
+        labels, variables = reporting.named(free, scarce)
+        message = (
+            f"{TITLES[method]} has as few as {np.nanmin(ess):.0f} effective draws of "
+            f"{listed(labels)}, and intervals need {MIN_ESS}. Ask for more draws."
+        )
+        findings.append(Finding("low_ess", variables, message))
+    return findings

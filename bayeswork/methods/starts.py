@@ -1,0 +1,57 @@
+"""Finds points at which a model's density is finite, or explains why there are none."""
+
+import jax
+import numpy as np
+
+from bayeswork.errors import ModelError, listed
+from bayeswork.graph.compiled import CompiledModel
+from bayeswork.numerics.batching import Floats
+from bayeswork.numerics.objective import Objective
+from bayeswork.numerics.search import candidate_starts
+
+
+def posterior_objective(model: CompiledModel) -> Objective:
+    """The log posterior density, as something to maximise."""
+    length = jax.eval_shape(model.log_posterior, model.space.start, {}).size
+    return Objective(model.log_posterior, length)
+
+
+def scattered(objective: Objective, centres: Floats, offsets: Floats) -> Floats:
+    """centres + offsets, halving each offset until the objective is finite there."""
+    for _ in range(30):
+        points = centres + offsets
+        feasible = np.isfinite(objective.values(points, np.zeros(len(points), int)))
+        if feasible.all():
+            break
+        offsets = np.where(feasible[:, None], offsets, offsets / 2)
+    return np.where(feasible[:, None], points, centres)
+
+
+def feasible_starts(model: CompiledModel, objective: Objective, start: Floats) -> Floats:
+    """`start` and some points about it, keeping those at which the objective is finite."""
+    candidates = candidate_starts(start, model.space.bounded)
+    feasible = np.isfinite(objective.values(candidates, np.zeros(len(candidates), int)))
+    if feasible.any():
+        return candidates[feasible]
+
+    # The rows to blame are those that fail wherever the parameters are.
+    broken = np.all([~np.isfinite(objective.pointwise(point)) for point in candidates], axis=0)
+    rows = [model.rows.locate(term) for term in np.flatnonzero(broken[: len(model.rows.of_term)])]
+    if not rows:
+        raise ModelError(
+            "The model's density is zero or undefined at its initial point and at every other "
+            "point that was tried. Pass initvals= at which the data are possible."
+        )
+    name = rows[0][0]
+    culprits = [row for owner, row in rows if owner == name]
+    cause = (
+        "The model's data hold NaN: drop or fill in the rows with a missing covariate."
+        if model.data_have_nan()
+        else "Check for infinite values and for responses that the distribution cannot produce; "
+        "if the data are right, pass initvals= at which they are possible."
+    )
+    raise ModelError(
+        f"The likelihood of {name} is zero or undefined in row{'s' * (len(culprits) > 1)} "
+        f"{listed(culprits)} (counting from 0), for every parameter value that was tried. {cause}",
+        [name],
+    )

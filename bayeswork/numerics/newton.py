@@ -1,0 +1,185 @@
+"""Newton's method for a batch of problems, indifferent to the scale and offset of the data.
+
+Each problem carries a `basis` whose columns are one standard error long, as far as is known so
+far. Derivatives are taken along it and each iteration refines it, so every tolerance here is in
+standard errors, and at a maximum `basis @ basis.T` is the inverse of the observed information.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayeswork.numerics.batching import Floats, Indices, Mask
+from bayeswork.numerics.objective import Objective
+
+TOLERANCE = 1e-6  # on the length of the Newton step, in standard errors
+MAX_ITERATIONS = 300
+# A regular maximum is reached within four iterations of the gains becoming this small.
+SMALL_GAIN, PATIENCE = 1e-4, 7
+# Past this ratio of marginal to conditional SE, curvature cannot be told from rounding.
+MAX_INFLATION = 1e12
+# The largest move of a log or logit coordinate in one step: far out, it is lost on a plateau.
+MAX_BOUNDED_STEP = 2.0
+EPSILON = np.finfo(float).eps
+
+
+@dataclass
+class Climb:
+    """Where each problem's ascent stands. The leading axis of every array is the problem."""
+
+    point: Floats
+    value: Floats
+    basis: Floats
+    root: Floats  # the inverse of basis: root.T @ root is the information
+    step: Floats  # the last Newton step's length, in standard errors
+    converged: Mask
+    # The state PATIENCE iterations before the end, which shows what was still moving.
+    earlier_point: Floats
+    earlier_basis: Floats
+
+    @property
+    def resolution(self) -> Floats:
+        """How many standard errors it moves the point to round its coordinates."""
+        return _resolution(self.point, self.root)
+
+    @property
+    def inflation(self) -> Floats:
+        """For each coordinate, its SE over what the SE would be if the others were known."""
+        return _inflation(self.basis, self.root)
+
+
+def climb(
+    objective: Objective, starts: Floats, which: Indices, bounded: Mask, basis: Floats | None = None
+) -> Climb:
+    """Ascend from each start. `bounded` marks the coordinates that are on a log or logit scale."""
+    count, size = starts.shape
+    if basis is None:
+        scales = coordinate_scales(objective, starts, which, bounded)
+        bases, roots = scales[..., None] * np.eye(size), np.eye(size) / scales[..., None]
+    else:
+        bases, roots = np.tile(basis, (count, 1, 1)), np.tile(np.linalg.inv(basis), (count, 1, 1))
+    state = Climb(
+        point=starts.copy(),
+        value=np.full(count, -np.inf),
+        basis=bases,
+        root=roots,
+        step=np.full(count, np.inf),
+        converged=np.zeros(count, bool),
+        earlier_point=starts.copy(),
+        earlier_basis=bases.copy(),
+    )
+    idle = np.zeros(count, int)
+    active = np.arange(count)
+    with np.errstate(all="ignore"):  # wild trial points overflow, and are rejected
+        for iteration in range(MAX_ITERATIONS):
+            gain = _iterate(objective, state, active, which[active], bounded)
+            idle[active] = np.where(gain > 100 * SMALL_GAIN, 0, idle[active] + (gain < SMALL_GAIN))
+            fresh = active[(idle[active] <= 1) & (iteration < MAX_ITERATIONS - 3 * PATIENCE)]
+            state.earlier_point[fresh] = state.point[fresh]
+            state.earlier_basis[fresh] = state.basis[fresh]
+            active = active[~state.converged[active] & ~np.isnan(gain) & (idle[active] < PATIENCE)]
+            if not len(active):
+                break
+    return state
+
+
+def coordinate_scales(
+    objective: Objective, points: Floats, which: Indices, bounded: Mask
+) -> Floats:
+    """A first guess at each coordinate's standard error, from the curvature along it alone."""
+    count, size = points.shape
+    hessians = objective.expansions(points, np.tile(np.eye(size), (count, 1, 1)), which)[2]
+    curvatures = np.abs(np.diagonal(hessians, axis1=1, axis2=2))
+    scales = np.where(np.isfinite(curvatures) & (curvatures > 0), curvatures, 1) ** -0.5
+    return np.where(bounded, np.minimum(scales, 1), scales)
+
+
+def _iterate(
+    objective: Objective, state: Climb, rows: Indices, which: Indices, bounded: Mask
+) -> Floats:
+    """Take one step in each of `rows`. Returns the gains beyond rounding; NaN where stuck."""
+    point, basis, root = state.point[rows], state.basis[rows], state.root[rows]
+    value, gradient, hessian = objective.expansions(point, basis, which)
+    usable = np.isfinite(value + gradient.sum(axis=1) + hessian.sum(axis=(1, 2)))
+    gradient[~usable], hessian[~usable] = 0, -np.eye(point.shape[1])
+
+    # Rescale the basis to unit curvature, growing a flat direction at most 1000-fold.
+    curvatures, rotation = np.linalg.eigh(-(hessian + hessian.mT) / 2)
+    floor = np.clip((_inflation(basis, root).max(axis=1) / MAX_INFLATION) ** 2, 1e-6, 1)
+    floor = np.maximum(floor, 1e-14 * np.abs(curvatures).max(axis=1))[:, None]
+    scale = np.maximum(np.abs(curvatures), floor) ** -0.5
+    basis, root = basis @ rotation * scale[:, None], rotation.mT @ root / scale[..., None]
+    slopes = np.vecmat(gradient, rotation) * scale
+    length = np.linalg.norm(slopes, axis=1)
+
+    resolution = _resolution(point, root)
+    steady = usable & ((curvatures > 0.5) & (curvatures < 2)).all(axis=1)
+    converged = steady & (length < np.clip(4 * resolution, TOLERANCE, 1e-2))
+
+    # Where the surface curves upwards, leave by a whole unit: at a saddle the slope is zero.
+    moves = np.where(
+        curvatures < -floor, np.copysign(np.maximum(np.abs(slopes), 1), slopes), slopes
+    )
+    reach = MAX_BOUNDED_STEP / np.abs(basis[:, bounded]).max(axis=1, initial=0)
+    moves = np.clip(moves, -reach, reach)
+    direction = np.matvec(basis, moves)
+
+    # So close to the top, the gain is smaller than the rounding of a large sum: trust the step.
+    noise = 16 * (EPSILON * np.abs(value) + resolution)
+    slack = noise + np.where(steady & (length < 1e-2), 1e-3, 0)
+    longest = np.minimum(
+        2 * MAX_BOUNDED_STEP / np.abs(direction[:, bounded]).max(axis=1, initial=0), 16
+    )
+    fraction, reached = _line_search(
+        objective, which, point, direction, value, np.vecdot(slopes, moves), slack, longest
+    )
+
+    state.point[rows] = point + fraction[:, None] * direction
+    state.value[rows] = np.where(np.isnan(reached), -np.inf, reached)
+    state.basis[rows], state.root[rows] = basis, root
+    state.step[rows] = length
+    state.converged[rows] = converged
+    return np.where(usable, reached - value - noise, np.nan)
+
+
+def _line_search(
+    objective: Objective,
+    which: Indices,
+    point: Floats,
+    direction: Floats,
+    value: Floats,
+    slope: Floats,
+    slack: Floats,
+    longest: Floats,
+) -> tuple[Floats, Floats]:
+    """The fraction of each step to take, and the value there."""
+    fraction, reached = np.zeros_like(value), value.copy()
+    trial = np.ones_like(value)
+    rows = np.flatnonzero(np.isfinite(value))
+    for _ in range(30):
+        if not len(rows):
+            break
+        tried = objective.values(point[rows] + trial[rows, None] * direction[rows], which[rows])
+        enough = value[rows] + 1e-4 * trial[rows] * slope[rows] - slack[rows]
+        better = (
+            np.isfinite(tried) & (tried >= enough) & ((trial[rows] <= 1) | (tried > reached[rows]))
+        )
+        fraction[rows[better]], reached[rows[better]] = trial[rows[better]], tried[better]
+
+        # Far from the top, a step that beats its quadratic forecast is usually too short.
+        promising = (slope[rows] > 4) & (tried - value[rows] > 0.55 * slope[rows])
+        lengthen = better & promising & (trial[rows] >= 1) & (2 * trial[rows] <= longest[rows])
+        shorten = ~better & (trial[rows] <= 1)
+        trial[rows] *= np.where(lengthen, 2, 0.25)
+        rows = rows[lengthen | shorten]
+    return fraction, reached
+
+
+def _resolution(point: Floats, root: Floats) -> Floats:
+    resolution: Floats = EPSILON * np.vecdot(np.abs(point), np.linalg.norm(root, axis=1))
+    return resolution
+
+
+def _inflation(basis: Floats, root: Floats) -> Floats:
+    inflation: Floats = np.linalg.norm(basis, axis=2) * np.linalg.norm(root, axis=1)
+    return inflation

@@ -1,0 +1,141 @@
+"""A batch of maximisation problems that differ only in their weights or their responses."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.tree_util import Partial
+from numpy.typing import NDArray
+
+from bayeswork.numerics.batching import Floats, Indices, compiled, in_batches, lanes_for, take
+
+# The most numbers that a Hessian's intermediate arrays may hold at once.
+HESSIAN_CELLS = 2**24
+
+
+@dataclass(frozen=True)
+class Objective:
+    """Problem `i` maximises `sum(weights[i] * terms(point, responses))`.
+
+    A resample is a row of `weights`; a simulated data set is a row of `replicated`, which then
+    takes the place of `responses`. With neither, every problem is the original fit. Each method
+    takes one point a row, and `which` says what problem each belongs to.
+    """
+
+    terms: Partial
+    length: int  # the number of terms
+    responses: Mapping[str, Any] = field(default_factory=dict)
+    weights: NDArray[np.float32] | None = None
+    replicated: Mapping[str, NDArray[Any]] | None = None
+
+    def values(self, points: Floats, which: Indices) -> Floats:
+        """The objective; -inf where it is undefined."""
+        lanes = lanes_for(self.length, most=64)
+        values = self._run(_value, lanes, which, points)
+        return np.where(np.isnan(values), -np.inf, values)
+
+    def gradients(self, points: Floats, which: Indices) -> Floats:
+        """The gradient alone, which for most likelihoods is cheaper than the value."""
+        gradients: Floats = self._run(_gradient, self.gradient_lanes, which, points)
+        return gradients
+
+    @property
+    def gradient_lanes(self) -> int:
+        """Wide batches pay even beyond the cache, since they read the covariates less often."""
+        return lanes_for(self.length, fewest=int(np.clip(2**21 // self.length, 1, 16)), most=128)
+
+    def expansions(self, points: Floats, bases: Floats, which: Indices) -> tuple[Floats, ...]:
+        """The value, gradient and Hessian, differentiating along the columns of each basis.
+
+        Differentiating along well-scaled directions keeps digits that a Hessian in the raw
+        coordinates would lose: with a covariate near 1e9, all of them.
+        """
+        lanes = lanes_for(self.length * points.shape[1], most=16)
+        return tuple(self._run(_expansion, lanes, which, points, bases, length=self.length))
+
+    def pointwise(self, point: Floats) -> Floats:
+        """The original data's terms."""
+        return np.asarray(_pointwise(self.terms, point, self.responses))
+
+    def scores(self, point: Floats) -> Floats:
+        """The gradient of each of the original data's terms, one a row."""
+        return np.asarray(_scores(self.terms, point, self.responses))
+
+    def leverages(self, point: Floats, basis: Floats) -> Floats:
+        """Each term's share of the curvature, summed over the columns of a whitening basis."""
+        return np.asarray(_leverages(self.terms, point, basis, self.responses))
+
+    def _run(self, kernel: Any, lanes: int, which: Indices, *arrays: Floats, **static: int) -> Any:
+        def run(batch: Indices) -> Any:
+            problems = which[batch]
+            weights = (
+                np.ones((lanes, self.length), np.float32)
+                if self.weights is None
+                else self.weights[problems]
+            )
+            shared, own = (
+                (self.responses, {})
+                if self.replicated is None
+                else ({}, take(self.replicated, problems))
+            )
+            return _each_problem(
+                self.terms, shared, own, weights, *take(arrays, batch), each=kernel, **static
+            )
+
+        return in_batches(run, len(which), lanes)
+
+
+type _Total = Callable[[jax.Array], jax.Array]
+
+
+@compiled
+def _each_problem(
+    terms: Partial, shared: Any, own: Any, weights: Any, *arrays: Any, each: Any, **static: int
+) -> Any:
+    def one_problem(own: Any, weights: jax.Array, *arrays: jax.Array) -> Any:
+        def total(point: jax.Array) -> jax.Array:
+            # A row that is left out may be impossible, and 0 * -inf is NaN.
+            return jnp.where(weights > 0, weights * terms(point, {**shared, **own}), 0).sum()
+
+        return each(total, *arrays, **static)
+
+    return jax.vmap(one_problem)(own, weights, *arrays)
+
+
+def _value(total: _Total, point: jax.Array) -> jax.Array:
+    return total(point)
+
+
+def _gradient(total: _Total, point: jax.Array) -> Any:
+    return jax.grad(total)(point)
+
+
+def _expansion(total: _Total, point: jax.Array, basis: jax.Array, length: int) -> Any:
+    (value, gradient), change = jax.linearize(jax.value_and_grad(total), point)
+    at_once = max(HESSIAN_CELLS // length, 1)
+    columns = jax.lax.map(lambda direction: change(direction)[1], basis.T, batch_size=at_once)
+    return value, gradient @ basis, columns @ basis
+
+
+@compiled
+def _pointwise(terms: Partial, point: jax.Array, responses: Any) -> Any:
+    return terms(point, responses)
+
+
+@compiled
+def _scores(terms: Partial, point: jax.Array, responses: Any) -> Any:
+    return jax.jacfwd(terms)(point, responses)
+
+
+@compiled
+def _leverages(terms: Partial, point: jax.Array, basis: jax.Array, responses: Any) -> Any:
+    def add(total: jax.Array, direction: jax.Array) -> tuple[jax.Array, None]:
+        def slope(at: jax.Array) -> Any:
+            return jax.jvp(lambda x: terms(x, responses), (at,), (direction,))[1]
+
+        return total + jnp.abs(jax.jvp(slope, (point,), (direction,))[1]), None
+
+    return jax.lax.scan(add, jnp.zeros_like(terms(point, responses)), basis.T)[0]

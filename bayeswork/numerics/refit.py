@@ -1,0 +1,128 @@
+"""The batched refit: maximises many slightly different versions of a problem already solved.
+
+In coordinates whitened by the original Hessian every replicate is nearly a unit quadratic, so
+BFGS needs a handful of gradients and no line search. That answer is kept only where it can be
+vouched for; the rest are checked against their own Hessian, or solved afresh by Newton's method.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bayeswork.numerics.batching import Floats, Indices, Mask
+from bayeswork.numerics.objective import Objective
+from bayeswork.numerics.summit import Status, Summit, maximise
+
+# Steps are measured in the original fit's standard errors. The promise is 1e-3.
+TOLERANCE = 3e-4
+MAX_ITERATIONS = 30
+# A direction spread over rows lighter than this cannot lose them all but once in e^20 resamples.
+HEAVY_LEVERAGE = 1 / 40
+
+
+@dataclass(frozen=True)
+class Refits:
+    """One row a replicate. `point` is an estimate only where `status` is INTERIOR or EDGE."""
+
+    point: Floats
+    status: NDArray[np.int_]
+    heading: Floats
+    culprits: Mask
+
+
+class Refitter:
+    """Refits replicates of `original`, whose maximum is `summit`."""
+
+    def __init__(self, original: Objective, summit: Summit, start: Floats, bounded: Mask) -> None:
+        self.summit, self.bounded = summit, bounded
+        # From an edge there is no way back, so those coordinates restart from the inside.
+        self.start = np.where(summit.culprits, start, summit.point)
+        self.heavy: Floats | None = None  # None: so few rows that every one matters
+        if summit.status == Status.INTERIOR and original.length * HEAVY_LEVERAGE > len(start):
+            leverages = original.leverages(summit.point, summit.basis)
+            self.heavy = np.where(leverages < HEAVY_LEVERAGE, 0, leverages)
+
+    def __call__(self, replicates: Objective, count: int) -> Refits:
+        points, solved = np.tile(self.start, (count, 1)), np.zeros(count, bool)
+        interior = self.summit.status == Status.INTERIOR
+        if interior:
+            with np.errstate(all="ignore"):
+                points, solved = self._quasi_newton(replicates, count)
+                self._vouch(replicates, points, solved)
+        refits = Refits(
+            points,
+            np.full(count, Status.INTERIOR),
+            np.zeros_like(points),
+            np.zeros(points.shape, bool),
+        )
+        if len(rest := np.flatnonzero(~solved)):
+            starts = np.tile(self.start, (len(rest), 1))
+            basis = self.summit.basis if interior else None
+            found = maximise(replicates, starts, rest, self.bounded, basis)
+            refits.point[rest], refits.status[rest] = found.point, found.status
+            refits.heading[rest], refits.culprits[rest] = found.heading, found.culprits
+        return refits
+
+    def _quasi_newton(self, replicates: Objective, count: int) -> tuple[Floats, Mask]:
+        centre, basis = self.summit.point, self.summit.basis
+        size = len(centre)
+
+        def gradients_at(offsets: Floats, which: Indices) -> Floats:
+            return replicates.gradients(centre + offsets @ basis.T, which) @ basis
+
+        offsets, solved = np.zeros((count, size)), np.zeros(count, bool)
+        active = np.arange(count)
+        gradient = gradients_at(offsets, active)
+        inverse = np.tile(np.eye(size), (count, 1, 1))
+        for _ in range(MAX_ITERATIONS):
+            step = np.matvec(inverse, gradient)
+            length = np.linalg.norm(step, axis=1)
+            step *= np.minimum(1, (2 + 2 * np.sqrt(size)) / length)[:, None]
+            offsets[active] += step
+            done = np.maximum(length, np.linalg.norm(gradient, axis=1)) < TOLERANCE
+            solved[active[done]] = True
+            going = ~done & np.isfinite(length)
+            if not going.any():
+                break
+            active, step, before, inverse = (a[going] for a in (active, step, gradient, inverse))
+            gradient = gradients_at(offsets[active], active)
+            _update_inverse(inverse, step, before - gradient)
+        return centre + offsets @ basis.T, solved
+
+    def _vouch(self, replicates: Objective, points: Floats, solved: Mask) -> None:
+        """Clear `solved` wherever a small gradient does not prove a maximum.
+
+        It does not if the point is outside the support, or if the replicate has lost all its
+        information in some direction, as when a rare level is left out.
+        """
+        if self.heavy is None:
+            doubtful = np.ones_like(solved)
+        elif replicates.weights is None:
+            doubtful = np.full_like(solved, self.heavy.sum() > 0.5)
+        else:
+            rows = np.flatnonzero(self.heavy)
+            doubtful = (replicates.weights[:, rows] == 0) @ self.heavy[rows] > 0.5
+        trusted, doubted = np.flatnonzero(solved & ~doubtful), np.flatnonzero(solved & doubtful)
+
+        if len(trusted):
+            solved[trusted] = np.isfinite(replicates.values(points[trusted], trusted))
+        if len(doubted):
+            basis = self.summit.basis
+            bases = np.broadcast_to(basis, (len(doubted), *basis.shape))
+            value, gradient, hessian = replicates.expansions(points[doubted], bases, doubted)
+            curved = np.isfinite(value + hessian.sum(axis=(1, 2)))
+            curved[curved] = np.linalg.eigvalsh(-hessian[curved])[:, 0] > 1e-2
+            step = np.linalg.solve(-hessian[curved], gradient[curved, :, None])[..., 0]
+            points[doubted[curved]] += step @ basis.T
+            solved[doubted] = False
+            solved[doubted[curved]] = np.linalg.norm(step, axis=1) < 1e-3
+
+
+def _update_inverse(inverse: Floats, step: Floats, change: Floats) -> None:
+    """The BFGS update, in place. Upward curvature gives NaN, which hands the replicate on."""
+    curvature = np.vecdot(step, change)
+    step = step / np.where(curvature > 0, curvature, np.nan)[:, None]
+    mapped = np.matvec(inverse, change)
+    half = (curvature + np.vecdot(change, mapped))[:, None] / 2 * step - mapped
+    inverse += np.stack([half, step], axis=2) @ np.stack([step, half], axis=1)

@@ -1,0 +1,151 @@
+"""Judges where an ascent ended, from the objective's values rather than the optimiser's word."""
+
+from dataclasses import dataclass, fields
+from enum import IntEnum
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bayeswork.numerics.batching import Floats, Indices, Mask
+from bayeswork.numerics.newton import MAX_INFLATION, Climb, climb
+from bayeswork.numerics.objective import Objective
+
+
+class Status(IntEnum):
+    """How an ascent ended. The first two are estimates."""
+
+    INTERIOR = 0  # a verified, smooth maximum
+    EDGE = 1  # the best value is reached at the edge of the support, such as p = 0
+    RUNAWAY = 2  # the best value is approached as an unbounded parameter goes to infinity
+    FLAT = 3  # some direction makes no difference
+    UNBOUNDED = 4  # the value grows without limit
+    STUCK = 5  # none of these: a kink, a cliff or an undefined derivative
+
+
+@dataclass
+class Summit:
+    """The verdict on a batch of ascents; `summits[i]` is the verdict on one."""
+
+    point: Floats
+    value: Floats
+    basis: Floats  # columns one SE long; zero for directions that run to an edge
+    status: NDArray[np.int_]
+    precision: Floats  # the length of the last Newton step, in standard errors
+    culprits: Mask  # the coordinates that a status other than INTERIOR is about
+    heading: Floats  # for EDGE, the direction in which the edge lies; otherwise zero
+
+    def __getitem__(self, index: Any) -> Self:
+        return type(self)(*(getattr(self, field.name)[index] for field in fields(self)))
+
+
+def maximise(
+    objective: Objective, starts: Floats, which: Indices, bounded: Mask, basis: Floats | None = None
+) -> Summit:
+    """Climb from each start, and say what was found."""
+    ascent = climb(objective, starts, which, bounded, basis)
+    summit = Summit(
+        point=ascent.point,
+        value=ascent.value,
+        basis=ascent.basis,
+        status=np.full(len(starts), Status.INTERIOR),
+        precision=ascent.step,
+        culprits=np.zeros(starts.shape, bool),
+        heading=np.zeros(starts.shape),
+    )
+    with np.errstate(all="ignore"):
+        regular = ascent.converged & (ascent.inflation.max(axis=1) < MAX_INFLATION / 10)
+        unverified = np.flatnonzero(regular)
+        for distance in (0.1, 0.003):  # the second is for likelihoods that are far from normal
+            if len(unverified):
+                passed = _falls_as_forecast(
+                    objective, summit[unverified], which[unverified], distance
+                )
+                unverified = unverified[~passed]
+        regular[unverified] = False
+        if len(rows := np.flatnonzero(~regular)):
+            _diagnose(objective, ascent, summit, rows, which[rows], starts[rows], bounded)
+    return summit
+
+
+def _falls_as_forecast(
+    objective: Objective, summit: Summit, which: Indices, distance: float
+) -> Mask:
+    """Whether the value falls by about distance^2 / 2, both ways along every axis.
+
+    This holds only at a smooth maximum whose Hessian is right, and it uses no derivative.
+    """
+    count, size = summit.point.shape
+    offsets = distance * np.concatenate([summit.basis.mT, -summit.basis.mT], axis=1)
+    probes = (summit.point[:, None] + offsets).reshape(-1, size)
+    values = objective.values(probes, np.repeat(which, 2 * size)).reshape(count, -1)
+    ratios = (summit.value[:, None] - values) / (distance**2 / 2)
+    passed: Mask = ((ratios > 0.5) & (ratios < 2)).all(axis=1)
+    return passed
+
+
+def _diagnose(
+    objective: Objective,
+    ascent: Climb,
+    summit: Summit,
+    rows: Indices,
+    which: Indices,
+    starts: Floats,
+    bounded: Mask,
+) -> None:
+    """Fill in the verdict on the ascents in `rows`, which did not end at a smooth maximum."""
+    point, value = summit.point[rows], summit.value[rows]
+    se, earlier_se = (np.linalg.norm(b[rows], axis=2) for b in (ascent.basis, ascent.earlier_basis))
+    collinear = ascent.inflation[rows] > MAX_INFLATION / 1e4
+    loose = se > 2 * earlier_se  # the information about these was draining away
+
+    # Along an asymptote the value is level ahead and falls behind.
+    drift = np.where(loose, point - ascent.earlier_point[rows], 0)
+    drift = np.where(drift.any(axis=1, keepdims=True), drift, np.where(loose, point - starts, 0))
+    ahead, behind = (objective.values(point + t * drift, which) - value for t in (0.25, -4))
+    asymptote = (ahead > -1e-3) & (behind < -1e-6)
+
+    travelled = np.where(bounded, np.abs(point - starts), 0)
+    furthest = travelled.max(axis=1)
+    unbounded = (furthest > 100) | ((furthest > 5) & (ascent.resolution[rows] > 1e-2))
+    unbounded &= ~asymptote | (ascent.step[rows] > 0.1)
+    edge = asymptote & ~(loose & ~bounded).any(axis=1) & (ascent.step[rows] < 1e-2)
+    flat = (ascent.inflation[rows].max(axis=1) > MAX_INFLATION / 10) | loose.any(axis=1)
+    flat &= ascent.step[rows] < 0.1
+
+    summit.status[rows] = np.select(
+        [unbounded, edge, asymptote, flat],
+        [Status.UNBOUNDED, Status.EDGE, Status.RUNAWAY, Status.FLAT],
+        Status.STUCK,
+    )
+    summit.culprits[rows] = np.where(
+        unbounded[:, None],
+        travelled > furthest[:, None] / 2,
+        loose | (collinear & ~asymptote[:, None]),
+    )
+    on_edge = summit.status[rows] == Status.EDGE
+    if on_edge.any():
+        _settle_on_edge(objective, ascent, summit, rows[on_edge], which[on_edge], drift[on_edge])
+
+
+def _settle_on_edge(
+    objective: Objective,
+    ascent: Climb,
+    summit: Summit,
+    rows: Indices,
+    which: Indices,
+    drift: Floats,
+) -> None:
+    heading = drift / np.abs(drift).max(axis=1, keepdims=True)
+    summit.heading[rows] = heading
+
+    # Collect the last sliver of likelihood, unless rounding in the density has taken over there.
+    further = summit.point[rows] + 20 * heading
+    gain = objective.values(further, which) - summit.value[rows]
+    gained = (gain >= 0) & (gain < 4 * ascent.step[rows] ** 2)
+    summit.point[rows[gained]] = further[gained]
+    summit.value[rows[gained]] += gain[gained]
+
+    # Keep the axes whose length had settled; the others lead to the edge.
+    _, shrinkage, rotation = np.linalg.svd((ascent.root[rows] @ ascent.earlier_basis[rows]).mT)
+    summit.basis[rows] = ascent.basis[rows] @ rotation.mT * (shrinkage > 0.5)[:, None]

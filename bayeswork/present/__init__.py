@@ -1,0 +1,1 @@
+"""Tables, plots and the report, made from DataFrames, trees and findings alone."""

@@ -1,0 +1,54 @@
+"""What an analysis hands over to be shown: DataFrames, trees and findings, and no model."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import pandas as pd
+import xarray as xr
+
+from bayeswork.errors import Finding
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Curve:
+    """A response's fitted mean along its one covariate."""
+
+    x_label: str
+    y_label: str
+    #: The responses, indexed by the covariate.
+    points: pd.Series
+    #: Indexed by (method, x): `estimate`, and the pointwise 95% limits `lower` and `upper`.
+    bands: pd.DataFrame
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class CheckContent:
+    """A predictive check. The fields are those of `PredictiveCheck`."""
+
+    headline: str
+    summary: pd.DataFrame
+    replicated: pd.DataFrame
+    tree: xr.DataTree
+    responses: Mapping[str, str]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class ReportContent:
+    """Everything on a report's page. Mappings are keyed by method unless they say otherwise."""
+
+    title: str
+    findings: Sequence[Finding]
+    summary: pd.DataFrame
+    headlines: Mapping[str, str]
+    skipped: Mapping[str, str]
+    #: Of one (chain, draw) shape, so that ArviZ can overlay them.
+    trees: Mapping[str, xr.DataTree]
+    curve: Curve | None
+    check: CheckContent | None
+    criteria: pd.DataFrame
+    #: For each sampler, how each variable was updated.
+    steps: Mapping[str, Mapping[str, str]]
+    #: The model as PyMC prints it.
+    model: str
+    #: What is needed to repeat the analysis: the seed, and each library's version.
+    provenance: Mapping[str, str]

@@ -1,0 +1,110 @@
+"""Flat tables of labelled results, and their numbers as text with the digits they deserve."""
+
+import itertools
+import math
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+TITLES = {
+    "mle": "MLE",
+    "bootstrap": "Bootstrap",
+    "nuts": "NUTS",
+    "gibbs": "Gibbs",
+    "posterior": "MCMC",
+}
+UNDEFINED = "n/a"
+
+
+def element_labels(dataset: xr.Dataset) -> list[str]:
+    """A label for each element of each variable, such as `beta[age]`, as ArviZ writes them."""
+    return [
+        f"{name}[{', '.join(map(str, position))}]" if position else str(name)
+        for name, array in dataset.items()
+        for position in itertools.product(*(array.indexes[dim] for dim in array.dims))
+    ]
+
+
+def element_table(columns: Mapping[str, xr.Dataset]) -> pd.DataFrame:
+    """A row for each element and a column for each of the like-shaped Datasets."""
+    values = {
+        title: np.concatenate([array.to_numpy().ravel() for array in dataset.values()])
+        for title, dataset in columns.items()
+    }
+    labels = element_labels(next(iter(columns.values())))
+    return pd.DataFrame(values, index=pd.Index(labels, name="parameter"))
+
+
+def number(value: float, error: float = math.nan) -> str:
+    """Round to the third significant digit of `error`, or else to four digits of its own."""
+    if not math.isfinite(value):
+        return UNDEFINED if math.isnan(value) else str(value)
+    if not 0 < error < math.inf:
+        return f"{value:.4g}"
+    last = math.floor(math.log10(error)) - 2
+    if -8 < last < 5:
+        return f"{value:z.{max(-last, 0)}f}"
+    leading = math.floor(math.log10(abs(value))) if value else last
+    return f"{value:z.{min(max(leading - last, 0), 15)}e}"
+
+
+def formatted_summary(summary: pd.DataFrame) -> pd.DataFrame:
+    """One fit's summary as text."""
+    text = pd.DataFrame(index=summary.index)
+    for column in ("estimate", "se", "lower", "upper"):
+        text[column] = list(map(number, summary[column], summary["se"]))
+    if "r_hat" in summary:
+        text["ess_bulk"] = fixed(summary["ess_bulk"], 0)
+        text["r_hat"] = fixed(summary["r_hat"], 3)
+    return text
+
+
+def side_by_side(summary: pd.DataFrame) -> pd.DataFrame:
+    """An analysis's summary as text: a column a method, each cell `estimate ± SE` over limits."""
+    # One number of digits for a whole row lets the eye compare along it.
+    errors = summary["se"].groupby(level="parameter", sort=False).transform("median")
+
+    def cell(estimate: float, se: float, lower: float, upper: float, error: float) -> str:
+        if math.isnan(estimate):
+            return UNDEFINED
+        texts = [number(value, error) for value in (estimate, se, lower, upper)]
+        return "{} ± {}\n[{}, {}]".format(*texts)
+
+    columns = (summary[column] for column in ("estimate", "se", "lower", "upper"))
+    cells = pd.Series(list(map(cell, *columns, errors)), index=summary.index)
+    parameters, methods = (summary.index.unique(level) for level in ("parameter", "method"))
+    wide = cells.unstack("method").reindex(index=parameters, columns=methods)
+    return wide.fillna(UNDEFINED).rename(columns=TITLES).rename_axis(columns=None)
+
+
+def formatted_check(summary: pd.DataFrame) -> pd.DataFrame:
+    """A predictive check's summary as text."""
+    spread = (summary["upper"] - summary["lower"]) / 4
+    limits = (map(number, summary[side], spread) for side in ("lower", "upper"))
+    columns = {
+        "observed": list(map(number, summary["observed"], spread)),
+        "95% of replicates": list(map("[{}, {}]".format, *limits)),
+        "P(≥)": fixed(summary["p_greater_equal"], 3),
+        "P(>)": fixed(summary["p_greater"], 3),
+    }
+    labels = [f"{statistic} of {variable}" for variable, statistic in summary.index]
+    return pd.DataFrame(columns, index=pd.Index(labels, name="statistic"))
+
+
+def formatted_criteria(criteria: pd.DataFrame) -> pd.DataFrame:
+    """The information criteria as text."""
+    columns = {
+        "value": fixed(criteria["value"], 2),
+        "se": fixed(criteria["se"], 1, missing=""),
+        "parameters": fixed(criteria["parameters"], 1),
+        "from": [TITLES[method] for method in criteria["method"]],
+    }
+    labels = [name.upper().replace("AICC", "AICc") for name in criteria.index]
+    return pd.DataFrame(columns, index=pd.Index(labels, name="criterion"))
+
+
+def fixed(values: pd.Series, digits: int, missing: str = UNDEFINED) -> list[str]:
+    """Each value with the same number of decimals."""
+    return [missing if math.isnan(value) else f"{value:.{digits}f}" for value in values]

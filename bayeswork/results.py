@@ -1,0 +1,204 @@
+"""What the methods return: labelled estimates, a tree for ArviZ, and findings."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar, Self, cast
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from arviz_stats.base import array_stats
+from numpy.typing import NDArray
+
+from bayeswork.errors import Finding, listed
+from bayeswork.graph.compiled import CompiledModel
+from bayeswork.graph.quantities import Quantities
+from bayeswork.numerics.intervals import quantile_limits, tails, wald_limits
+from bayeswork.present import tables
+from bayeswork.present.display import Displayed, Page
+
+
+@dataclass(frozen=True)
+class Source:
+    """What is needed to compute something new from a fit."""
+
+    model: CompiledModel
+    #: The parameter values to predict from, one a row. For an MLE there is just the one.
+    draws: Mapping[str, NDArray[Any]]
+    #: The same fit, reporting other quantities.
+    describe: Callable[[Quantities], "Fit"]
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Fit(Displayed):
+    """One method's answer for one model.
+
+    `estimate` and `se` use the model's own names, dims and coords, on the natural scale. `tree`
+    holds draws in its `posterior` group, for ArviZ. `unit` is what counts as one observation.
+    """
+
+    method: str
+    estimate: xr.Dataset
+    se: xr.Dataset
+    tree: xr.DataTree
+    findings: list[Finding]
+    unit: str
+    source: Source
+
+    #: The kinds of interval on offer; the first is the default.
+    INTERVALS: ClassVar[tuple[str, ...]]
+
+    def interval(self, prob: float = 0.95, method: str | None = None) -> xr.Dataset:
+        """Interval limits, along the dim `ci_bound`. A limit that is undefined is NaN."""
+        tails(prob)  # rejects a probability such as 95
+        method = self.INTERVALS[0] if method is None else method
+        if method not in self.INTERVALS:
+            raise ValueError(
+                f"The {self.method} fit has no {method!r} interval. "
+                f"It offers {listed(map(repr, self.INTERVALS))}."
+            )
+        limits = {
+            name: ((*estimate.dims, "ci_bound"), self._limits(str(name), prob, method))
+            for name, estimate in self.estimate.items()
+        }
+        return xr.Dataset(limits, coords={**self.estimate.coords, "ci_bound": ["lower", "upper"]})
+
+    def summary(self, prob: float = 0.95, method: str | None = None) -> pd.DataFrame:
+        """A row for each element: `estimate`, `se`, and the interval's `lower` and `upper`."""
+        interval = self.interval(prob, method)
+        limits = {side: interval.sel(ci_bound=side, drop=True) for side in ("lower", "upper")}
+        columns = {"estimate": self.estimate, "se": self.se, **limits, **self._more_columns()}
+        return tables.element_table(columns)
+
+    def with_variables(self, var_names: Sequence[str] | str) -> Self:
+        """The same fit for other variables, such as a Deterministic with a value for each row."""
+        return cast(Self, self.source.describe(self.source.model.quantities(var_names)))
+
+    def plot(self, var_names: Sequence[str] | None = None, **options: Any) -> Any:
+        """ArviZ's density plot of the draws. Returns its `PlotCollection`."""
+        from bayeswork.present import plots  # matplotlib is slow to import
+
+        return plots.overlay({self.method: self.tree}, var_names=var_names, **options)
+
+    def headline(self) -> str:
+        """One line on how the fit was made."""
+        raise NotImplementedError
+
+    def _page(self) -> Page:
+        return Page([(self.headline(), tables.formatted_summary(self.summary()))], self.findings)
+
+    def _limits(self, name: str, prob: float, method: str) -> NDArray[np.float64]:
+        raise NotImplementedError
+
+    def _more_columns(self) -> dict[str, xr.Dataset]:
+        return {}
+
+    def _draws(self, name: str) -> NDArray[np.float64]:
+        """One variable's draws, on the last axis."""
+        values = self.tree["posterior"][name].to_numpy().astype(float)
+        return np.moveaxis(values.reshape(-1, *values.shape[2:]), 0, -1)
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class LikelihoodFit(Fit):
+    """A maximum likelihood fit. Its tree holds draws from the normal approximation."""
+
+    loglik: float
+    k: int
+    n: int
+    #: The covariance of the free variables' elements, on the natural scale.
+    cov: pd.DataFrame
+    #: The ends of each quantity's range, along the dim `ci_bound`.
+    support: xr.Dataset
+
+    INTERVALS = ("wald",)
+
+    @property
+    def aic(self) -> float:
+        """Deviance + 2k."""
+        return 2 * self.k - 2 * self.loglik
+
+    @property
+    def aicc(self) -> float:
+        """AIC with its small-sample correction; NaN unless n > k + 1."""
+        spare = self.n - self.k - 1
+        return self.aic + 2 * self.k * (self.k + 1) / spare if spare > 0 else np.nan
+
+    @property
+    def bic(self) -> float:
+        """Deviance + k log n."""
+        return float(self.k * np.log(self.n) - 2 * self.loglik)
+
+    def headline(self) -> str:
+        return (
+            f"Maximum likelihood: log-likelihood {self.loglik:.2f}, k = {self.k}, n = {self.n}, "
+            f"AIC {self.aic:.2f}; Wald intervals"
+        )
+
+    def _limits(self, name: str, prob: float, method: str) -> NDArray[np.float64]:
+        lower, upper = self.support[name].to_numpy()
+        estimate, se = self.estimate[name].to_numpy(), self.se[name].to_numpy()
+        return wald_limits(estimate, se, np.asarray(lower), np.asarray(upper), prob)
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class BootstrapFit(Fit):
+    """A bootstrap. `estimate` is the MLE, and the tree holds the replicates that had one."""
+
+    kind: str
+    draws: int
+    #: How many replicates had no estimate, by cause.
+    failures: dict[str, int]
+    #: Whether the replicates can stand for each quantity's sampling distribution.
+    usable: xr.Dataset
+
+    INTERVALS = ("percentile",)
+
+    @property
+    def failed(self) -> int:
+        """How many of the `draws` replicates had no estimate."""
+        return sum(self.failures.values())
+
+    def headline(self) -> str:
+        return (
+            f"{self.kind.capitalize()} bootstrap (unit: {self.unit}): {self.draws} replicates, "
+            f"{self.failed} failed; percentile intervals"
+        )
+
+    def _limits(self, name: str, prob: float, method: str) -> NDArray[np.float64]:
+        usable = self.usable[name].to_numpy()[..., None]
+        return np.where(usable, quantile_limits(self._draws(name), prob), np.nan)
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class PosteriorFit(Fit):
+    """Draws from the posterior. `estimate` and `se` are its mean and standard deviation."""
+
+    #: Computes `diagnostics`, which for a Deterministic with many rows is slow and rarely wanted.
+    diagnose: Callable[[], dict[str, xr.Dataset]]
+    #: How each variable was updated.
+    steps: dict[str, str]
+    divergences: int = 0
+
+    INTERVALS = ("eti", "hdi")
+
+    @cached_property
+    def diagnostics(self) -> dict[str, xr.Dataset]:
+        """ArviZ's `mcse_mean`, `ess_bulk`, `ess_tail` and `r_hat`."""
+        return self.diagnose()
+
+    def headline(self) -> str:
+        sizes = self.tree["posterior"].sizes
+        return (
+            f"{tables.TITLES[self.method]}: {sizes['chain']} chains of {sizes['draw']} draws; "
+            "posterior mean, SD and equal-tailed intervals"
+        )
+
+    def _limits(self, name: str, prob: float, method: str) -> NDArray[np.float64]:
+        if method == "hdi":
+            return np.asarray(array_stats.hdi(self._draws(name), prob))
+        return quantile_limits(self._draws(name), prob)
+
+    def _more_columns(self) -> dict[str, xr.Dataset]:
+        return self.diagnostics
