@@ -1,0 +1,7 @@
+"""Every plot. Each draws on a new pyplot figure, or on the empty `figure` that it is given."""
+
+from bayeswork.present.check_plots import predictive, statistics
+from bayeswork.present.curve_plot import curve
+from bayeswork.present.overlay_plot import overlay
+
+__all__ = ["curve", "overlay", "predictive", "statistics"]

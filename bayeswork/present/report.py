@@ -1,0 +1,118 @@
+"""An analysis as one HTML page that needs no network and no script."""
+
+import base64
+import io
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import jinja2
+import matplotlib.style
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from bayeswork.errors import listed
+from bayeswork.present import plots, tables
+from bayeswork.present.content import CheckContent, ReportContent
+
+MAX_PANELS, MAX_RESPONSES = 18, 4
+DPI = 150
+
+
+@dataclass(frozen=True)
+class Image:
+    """An embedded figure."""
+
+    uri: str
+    alt: str
+
+
+def render(content: ReportContent) -> str:
+    """The page. It depends on `content` alone, not on matplotlib's settings or the time."""
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("bayeswork.present"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    check = content.check
+    answered = content.summary[content.summary.index.isin(list(content.trees), level="method")]
+    with matplotlib.style.context("default"):
+        return environment.get_template("report.html").render(
+            content=content,
+            titles=tables.TITLES,
+            max_panels=MAX_PANELS,
+            max_responses=MAX_RESPONSES,
+            reasons={tables.TITLES[method]: why for method, why in content.skipped.items()},
+            estimates=tables.side_by_side(content.summary),
+            overlay=_overlay(content),
+            intervals_missing=answered["lower"].isna().any(),
+            curve=_curve(content),
+            check=check and tables.formatted_check(check.summary),
+            check_images=_responses(check) if check else [],
+            histograms=check and _histograms(check),
+            criteria=tables.formatted_criteria(content.criteria),
+            samplers=_gibbs_against_nuts(content),
+        )
+
+
+def _image(plot: Callable[..., object], alt: str) -> Image:
+    figure = Figure(dpi=DPI)  # unknown to pyplot, so it needs no backend and opens no window
+    plot(figure=figure)
+    png = io.BytesIO()
+    figure.savefig(png, format="png", metadata={"Software": None})
+    return Image(f"data:image/png;base64,{base64.b64encode(png.getvalue()).decode()}", alt)
+
+
+def _overlay(content: ReportContent) -> Image:
+    methods = listed(tables.TITLES[method] for method in content.trees)
+    variables = listed(next(iter(content.trees.values()))["posterior"].data_vars)
+    return _image(
+        partial(plots.overlay, content.trees, max_parameters=MAX_PANELS),
+        f"Densities and 95% intervals of {variables}, from {methods}",
+    )
+
+
+def _curve(content: ReportContent) -> Image | None:
+    if (curve := content.curve) is None:
+        return None
+    alt = f"{curve.y_label} against {curve.x_label}, with each method's fitted mean and 95% band"
+    return _image(partial(plots.curve, curve), alt)
+
+
+def _responses(check: CheckContent) -> list[Image]:
+    return [
+        _image(
+            partial(plots.predictive, check.tree, name, kind),
+            f"The observed {name} beside data simulated from the fit",
+        )
+        for name, kind in list(check.responses.items())[:MAX_RESPONSES]
+    ]
+
+
+def _histograms(check: CheckContent) -> Image:
+    return _image(
+        partial(plots.statistics, check.replicated.iloc[:, :MAX_PANELS], check.summary["observed"]),
+        "A histogram of each statistic over the replicates, with its observed value marked",
+    )
+
+
+def _gibbs_against_nuts(content: ReportContent) -> pd.DataFrame | None:
+    if not {"nuts", "gibbs"} <= content.trees.keys():
+        return None
+    nuts, gibbs = (content.summary.xs(method, level="method") for method in ("nuts", "gibbs"))
+    error = np.hypot(nuts["mcse_mean"], gibbs["mcse_mean"])
+    # A quantity that the model fixes differs only by rounding, and has no error to judge that by.
+    varies = error > 1e-14 * nuts["estimate"].abs()
+    gaps = (gibbs["estimate"] - nuts["estimate"]) / error.where(varies)
+    columns = {
+        "ESS, NUTS": tables.fixed(nuts["ess_bulk"], 0),
+        "ESS, Gibbs": tables.fixed(gibbs["ess_bulk"], 0),
+        "R-hat, NUTS": tables.fixed(nuts["r_hat"], 3),
+        "R-hat, Gibbs": tables.fixed(gibbs["r_hat"], 3),
+        "difference": tables.fixed(gaps, 1),
+    }
+    return pd.DataFrame(columns, index=nuts.index)
