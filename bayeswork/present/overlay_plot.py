@@ -116,7 +116,7 @@ def _densities(
         xr.DataArray(np.array(panels), {"parameter": labels}),
         aes={key: ["model"] for key in ("color", "linestyle", "width", "y")},
         color=[line["color"] for line in lines],
-        linestyle=[line["linestyle"] for line in lines],
+        linestyle=[line["linestyle"] if len(lines) > 1 else "-" for line in lines],
         width=[line["linewidth"] for line in lines],
         y=[-0.6 * (row + 1) for row in range(len(lines))],  # intervals go under the densities
     )
