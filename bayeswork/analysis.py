@@ -111,8 +111,9 @@ class Analysis(Displayed):
             skipped=self.skipped,
             trees=self.trees,
             curve=self.curve,
-            check=self.check
-            and CheckContent(
+            check=None
+            if self.check is None
+            else CheckContent(
                 headline=self.check.headline(),
                 summary=self.check.summary(),
                 replicated=self.check.replicated,

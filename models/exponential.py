@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 import pymc as pm
+
 from bayeswork.models import load
 
 A, B = 0.5, 1.0  # rate ~ Gamma(A, B): as much as half a failure, seen in one hour

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pymc as pm
+
 from bayeswork.models import load
 
 PRIOR_SD = 100.0  # beta ~ Normal(0, PRIOR_SD)

@@ -2,6 +2,7 @@
 
 import pandas as pd
 import pymc as pm
+
 from bayeswork.models import load
 
 # Age in years, weight in pounds, smoking, hypertension, and uterine irritability.

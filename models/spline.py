@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pymc as pm
-from bayeswork.models import load
 from scipy.interpolate import BSpline
+
+from bayeswork.models import load
 
 KNOTS = [15, 20, 25, 30, 40]  # milliseconds after impact
 A, B = 0.01, 0.01  # variance ~ InverseGamma(A, B)

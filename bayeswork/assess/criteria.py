@@ -1,6 +1,7 @@
 """WAIC and PSIS-LOO: how well the posterior is expected to predict a new row."""
 
 from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,7 +15,6 @@ from bayeswork.errors import Finding, ModelError, listed
 from bayeswork.graph.quantities import labelled
 from bayeswork.methods.options import Potentials
 from bayeswork.methods.posterior import as_fit
-from bayeswork.methods.reporting import values_of
 from bayeswork.numerics.batching import Floats, map_draws
 from bayeswork.results import Fit, LikelihoodFit, PosteriorFit
 
@@ -138,10 +138,10 @@ def _waic_terms(loglik: Floats) -> Floats:
 
 
 def _loo_terms(fit: Fit) -> Callable[[Floats], Floats]:
-    model, chains = fit.source.model, fit.tree["posterior"].sizes["chain"]
-    values = values_of(model.quantities(list(model.space.values)), fit.source.draws)
-    ess = array_stats.ess(values.T.reshape(values.shape[1], chains, -1), method="mean")
-    efficiency = float(np.mean(ess)) / len(values) if chains > 1 else 1.0
+    posterior = fit.tree["posterior"]
+    ess = [array_stats.ess(each.to_numpy(), 0, 1, method="mean") for each in posterior.values()]
+    efficiency = np.hstack([np.ravel(each) for each in ess]).mean() / _sample_size(fit)
+    efficiency = efficiency if posterior.sizes["chain"] > 1 else 1.0  # as in az.loo
 
     def terms(loglik: Floats) -> Floats:
         log_weights, pareto_k = -loglik - logsumexp(-loglik, axis=1)[:, None], np.zeros(len(loglik))
@@ -155,10 +155,10 @@ def _loo_terms(fit: Fit) -> Callable[[Floats], Floats]:
     return terms
 
 
-def _totals(fit: Fit, elpd: Floats, penalty: Floats) -> dict[str, object]:
+def _totals(fit: Fit, elpd: Floats, penalty: Floats) -> dict[str, Any]:
     return {
         "elpd": float(elpd.sum()),
-        "se": float(np.sqrt(len(elpd) * elpd.var())),
+        "se": float(np.sqrt(len(elpd) * elpd.var(ddof=1))),
         "p": float(penalty.sum()),
         "n_samples": _sample_size(fit),
         "n_data_points": len(elpd),

@@ -77,5 +77,5 @@ def _is_curve(model: CompiledModel, x: Floats, values: Floats) -> bool:
     """Another covariate would show as different values at one x, or as a zigzag."""
     rises = np.diff(values)
     moving = np.abs(rises) > 1e-9 * np.ptp(values)
-    turns = np.count_nonzero(np.diff(np.sign(rises[moving])))
+    turns = int(np.count_nonzero(np.diff(np.sign(rises[moving]))))
     return not (moving & (np.diff(x) == 0)).any() and turns <= max(model.space.size, len(x) // 10)

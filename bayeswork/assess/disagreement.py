@@ -19,7 +19,7 @@ FALSE_ALARM = 0.001
 def disagreements(fits: Mapping[str, Fit]) -> list[Finding]:
     """Compare each pair of methods that ought to agree."""
     tables = {method: fit.summary().assign(variable=_owners(fit)) for method, fit in fits.items()}
-    # A quantity that the model fixes, such as a correlation matrix's diagonal, has nothing to compare.
+    # Leave out what the model fixes, such as the diagonal of a correlation matrix.
     varying = pd.concat(t["se"] > 1e-14 * t["estimate"].abs() for t in tables.values())
     tables = {method: t[varying.groupby(level=0).any()[t.index]] for method, t in tables.items()}
     sampler = next((method for method in ("nuts", "gibbs") if method in fits), None)

@@ -77,10 +77,9 @@ class PredictiveCheck(Displayed):
         findings = []
         for name, rows in table[high | low].groupby(level="variable", sort=False):
             details = listed(
-                f"{statistic} ({seen:.3g}, where 95% of replicates lie between {lower:.3g} and {upper:.3g})"
-                for (_, statistic), seen, lower, upper in rows[
-                    ["observed", "lower", "upper"]
-                ].itertuples()
+                f"{row.Index[1]} ({row.observed:.3g}, where 95% of replicates lie between "
+                f"{row.lower:.3g} and {row.upper:.3g})"
+                for row in rows.itertuples()
             )
             message = (
                 f"The model does not reproduce these features of {name}: {details}. Intervals "
@@ -154,7 +153,8 @@ def check(
         return table_of(data), data
 
     blocks = np.array_split(evenly(draws), min(-(-draws * size // BLOCK_CELLS), draws))
-    parts, kept = [], []
+    parts: list[pd.DataFrame] = []
+    kept: list[dict[str, NDArray[Any]]] = []
     for table, data in in_threads(run, zip(blocks, rng.spawn(len(blocks)), strict=True)):
         parts.append(table)
         if not kept or sum(map(len, parts)) * size <= KEPT_CELLS:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import SupportsIndex
 
 import numpy as np
 from numpy.typing import NDArray
@@ -67,8 +68,9 @@ class Rows:
             or "none"
         )
 
-    def locate(self, term: int) -> tuple[str, int]:
+    def locate(self, position: SupportsIndex) -> tuple[str, int]:
         """The variable that a term belongs to, and its row within that variable."""
+        term = int(position)
         for name, shape in self.shapes.items():
             if term < math.prod(shape):
                 return name, term

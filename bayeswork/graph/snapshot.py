@@ -49,7 +49,7 @@ class Snapshot:
             {rv.name: rule for rv, rule in model.rvs_to_initial_values.items()}
         )
         self.values = {
-            name: pt.tensor(name, shape=example.shape, dtype=example.dtype.name)
+            name: pt.TensorType(example.dtype.name, example.shape)(name)
             for name, example in (self.initial | self.responses).items()
         }
         self.densities = self._log_densities()
@@ -95,6 +95,13 @@ class Snapshot:
             terms = conditional_logp({rv: self.values[name] for name, rv in random.items()})
         except (NotImplementedError, RuntimeError) as error:
             raise ModelError(f"PyMC cannot derive this model's log density: {error}") from error
+        except ValueError as error:
+            shapes = listed(f"{name} of shape {y.shape}" for name, y in self.responses.items())
+            raise ModelError(
+                f"The parameters' shapes do not fit the data, {shapes}. The usual cause is a "
+                f"column of shape (n, 1) beside a vector of shape (n,). PyMC says: {error}",
+                self.responses,
+            ) from error
         return {name: terms[self.values[name]] for name in random}
 
 

@@ -67,7 +67,7 @@ def bootstrap(
     causes = listed(f"{count} with {cause}" for cause, count in failures.items())
     if kept.sum() < 2:
         raise EstimationError(f"Of {draws} replicates, almost none has an estimate: {causes}.")
-    trusted = (~kept).mean() <= MAX_FAILED_SHARE
+    trusted = sum(failures.values()) <= MAX_FAILED_SHARE * draws
     findings = [_failure_finding(reading, refits, causes, trusted)] if failures else []
     sample = reporting.natural(reading.space, refits.point[kept])
 

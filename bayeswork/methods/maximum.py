@@ -111,7 +111,7 @@ def coordinate_names(model: CompiledModel, chosen: Mask) -> tuple[list[str], tup
     """Name coordinates by element, or by variable where a transform mixes the elements."""
     space = model.space
     variables = tuple(dict.fromkeys(space.owners[chosen].tolist()))
-    labels = []
+    labels: list[str] = []
     for name in variables:
         elementwise = space.shapes[name] == model.shapes[name]
         own = chosen[space.owners == name]

@@ -166,7 +166,7 @@ def _transitions(
         return terms(point_at(position), {}).sum()
 
     kernel = nuts.build_kernel()
-    update_average = dual_averaging_adaptation(target_accept)[1]  # type: ignore[arg-type]
+    update_average = dual_averaging_adaptation(target_accept)[1]
     key, unit_metric = jax.random.key(seed), jnp.ones_like(centre)
 
     def transition(i: jax.Array, carry: Any) -> Any:

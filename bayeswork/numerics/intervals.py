@@ -10,7 +10,7 @@ def tails(prob: float) -> Floats:
     """The cumulative probabilities of an equal-tailed interval's two limits."""
     if not 0 < prob < 1:
         raise ValueError(f"prob must lie between 0 and 1, such as 0.95; got {prob}.")
-    return np.array([1 - prob, 1 + prob]) / 2
+    return np.array([(1 - prob) / 2, (1 + prob) / 2])
 
 
 def wald_limits(estimate: Floats, se: Floats, lower: Floats, upper: Floats, prob: float) -> Floats:
@@ -23,7 +23,7 @@ def wald_limits(estimate: Floats, se: Floats, lower: Floats, upper: Floats, prob
     above, below = estimate - lower, upper - estimate
     with np.errstate(all="ignore"):  # all four forms are computed, and only one applies
         logit = np.log(above / below) + move * (1 / above + 1 / below)
-        return np.select(
+        limits: Floats = np.select(
             [np.isfinite(lower) & np.isfinite(upper), np.isfinite(lower), np.isfinite(upper)],
             [
                 lower + (upper - lower) * special.expit(logit),
@@ -32,6 +32,7 @@ def wald_limits(estimate: Floats, se: Floats, lower: Floats, upper: Floats, prob
             ],
             estimate + move,
         )
+    return limits
 
 
 def quantile_limits(draws: Floats, prob: float) -> Floats:

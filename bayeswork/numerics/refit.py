@@ -85,7 +85,8 @@ class Refitter:
             going = ~done & np.isfinite(length)
             if not going.any():
                 break
-            active, step, before, inverse = (a[going] for a in (active, step, gradient, inverse))
+            active = active[going]
+            step, before, inverse = step[going], gradient[going], inverse[going]
             gradient = gradients_at(offsets[active], active)
             _update_inverse(inverse, step, before - gradient)
         return centre + offsets @ basis.T, solved

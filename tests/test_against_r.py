@@ -1,0 +1,39 @@
+import numpy as np
+import pytest
+
+import bayeswork as bw
+import cases
+from cases import ANSWERS
+
+
+def values(mapping):
+    return np.array(list(mapping.values()), float)
+
+
+@pytest.mark.parametrize("case", cases.PLAIN_CASES, ids=lambda case: case.__name__)
+def test_mle_matches_r(case):
+    answer, fit = ANSWERS[case.__name__], bw.mle(case())
+    table, se = fit.summary(), values(answer["se"])
+    np.testing.assert_allclose(table["estimate"] / se, values(answer["estimate"]) / se, 0, 1e-6)
+    np.testing.assert_allclose(table["se"], se, rtol=1e-5)
+    assert fit.loglik == pytest.approx(answer["loglik"], abs=1e-7)
+    assert (fit.k, fit.n) == (answer["k"], answer["n"])
+    assert (fit.aic, fit.bic) == pytest.approx((answer["aic"], answer["bic"]), abs=1e-6)
+    assert fit.findings == []
+
+
+@pytest.mark.parametrize(
+    "case",
+    [cases.aircondit_exponential, cases.cars_lm, cases.birthwt_logistic],
+    ids=lambda case: case.__name__,
+)
+def test_cases_bootstrap_matches_r_within_monte_carlo_error(case):
+    answer = ANSWERS[case.__name__]["bootstrap"]
+    fit = bw.bootstrap(case(), kind="cases", draws=answer["R"], random_seed=1)
+    for ours, name in zip(fit.summary().itertuples(), answer["se"], strict=False):
+        # Both runs have R's Monte Carlo error; allow 3.5 SDs of their difference.
+        error = {key: 3.5 * np.sqrt(2) * np.array(v) for key, v in answer["mc_se"][name].items()}
+        assert abs(ours.se - answer["se"][name]) < error["se"]
+        gaps = np.array([ours.lower, ours.upper]) - answer["percentile"][name]
+        assert (np.abs(gaps) < error["percentile"]).all()
+    assert abs(fit.failed - answer["n_failed"]) <= 3.5 * np.sqrt(2 * answer["n_failed"])

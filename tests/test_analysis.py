@@ -1,0 +1,88 @@
+import numpy as np
+import pymc as pm
+import pytest
+
+import bayeswork as bw
+from bayeswork.models import linear
+from bayeswork.present.tables import number
+from cases import FIVE, LINE_X, codes, logistic, regression, with_intercept
+
+
+def test_a_method_that_cannot_answer_leaves_its_reason_and_the_others_go_on():
+    analysis = bw.analyze(logistic(with_intercept(LINE_X), [0, 0, 0, 1, 1, 1]), random_seed=0)
+    assert list(analysis.fits) == ["nuts"]
+    rows = analysis.summary().loc["beta[1]"]
+    assert rows.loc["nuts", "estimate"] > 0
+    assert np.isnan(rows.loc["mle", "estimate"])
+    assert "separation" in rows.loc["mle", "reason"]
+    assert codes(analysis).count("no_answer") == 1
+    assert list(analysis.criteria.index) == ["waic", "loo"]
+
+
+def test_the_error_is_raised_when_no_method_can_answer():
+    with pytest.raises(bw.EstimationError):
+        bw.analyze(logistic(with_intercept(LINE_X), [0, 0, 0, 1, 1, 1]), methods=["mle"])
+    with pytest.raises(ValueError, match="methods must be among"):
+        bw.analyze(linear.build(), methods=["map"])
+
+
+def test_a_strong_prior_is_found():
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("mu", 0, 0.5), 1, observed=FIVE)
+    conditionals = {"mu": lambda y: pm.Normal.dist(y.sum() / 9, 1 / 3)}
+    analysis = bw.analyze(model, conditionals, ["mle", "gibbs"], random_seed=0)
+    assert {"posterior_shifted", "posterior_spread_differs"} <= set(codes(analysis))
+    assert "methods_agree" not in codes(analysis)
+
+
+@pytest.mark.parametrize(("power", "code"), [(0, "methods_agree"), (2, "bootstrap_differs")])
+def test_unequal_variances_part_the_bootstrap_from_wald(power, code):
+    x, noise = np.random.default_rng(0).normal(size=(2, 500))
+    model = regression(with_intercept(x), x + x**power * noise)
+    assert code in codes(bw.analyze(model, methods=["mle", "bootstrap"], random_seed=0))
+
+
+def test_the_recorded_seed_repeats_a_method_whatever_ran_beside_it():
+    model = linear.build()
+    first = bw.analyze(model, methods=["mle", "bootstrap"])
+    second = bw.analyze(model, methods=["bootstrap"], random_seed=first.random_seed)
+    assert first.fits["bootstrap"].tree.equals(second.fits["bootstrap"].tree)
+
+
+@pytest.mark.parametrize(("other", "drawn"), [(0, "mean"), (1, None)])
+def test_a_curve_is_the_mean_of_the_response_and_of_one_covariate_only(other, drawn):
+    rng = np.random.default_rng(0)
+    x, w = rng.normal(size=(2, 80))
+    with pm.Model() as model:
+        eta = pm.Normal("a") + pm.Normal("b") * (pm.Data("x", x) + other * w)
+        mean = pm.Deterministic("mean", pm.math.exp(pm.Deterministic("eta", eta)))
+        pm.Poisson("y", mean, observed=rng.poisson(np.exp(2 + (x + other * w) / 2)))
+    analysis = bw.analyze(model, methods=["mle"], random_seed=0)
+    if drawn is None:
+        assert analysis.curve is None
+    else:
+        expected = analysis.fits["mle"].with_variables(drawn).estimate[drawn][np.argsort(x)]
+        np.testing.assert_allclose(analysis.curve.bands["estimate"], expected)
+
+
+def test_names_stay_text_in_every_view():
+    with pm.Model(coords={"level": ["<b>x</b>", "[red]\x1b[2J"]}) as model:
+        pm.Normal("y", pm.Normal("mu", dims="level")[[0, 0, 1, 1, 1]], 1, observed=FIVE)
+    fit = bw.mle(model)
+    assert r"mu[[red]\x1b[2J]" in repr(fit)
+    assert "mu[&lt;b&gt;x&lt;/b&gt;]" in fit._repr_html_()
+
+
+@pytest.mark.parametrize(
+    ("value", "error", "text"),
+    [
+        (80.0912, 0.523, "80.091"),
+        (123456.7, 2100, "123457"),
+        (-1e-9, 0.5, "0.000"),
+        (2.63553e-10, 7.6e-11, "2.636e-10"),
+        (np.inf, 1, "inf"),
+        (np.nan, 1, "n/a"),
+    ],
+)
+def test_numbers_are_shown_to_the_digits_of_their_error(value, error, text):
+    assert number(value, error) == text

@@ -1,0 +1,283 @@
+"""Maximum likelihood on inputs where the obvious route returns a wrong number."""
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+import pytest
+from scipy import optimize, special, stats
+
+import bayeswork as bw
+from cases import FIVE, LINE_X, LINE_Y, codes, line, logistic, regression, with_intercept
+
+
+def close(actual, expected, digits=6):
+    np.testing.assert_allclose(np.asarray(actual, float), expected, rtol=0, atol=10.0**-digits)
+
+
+def test_line_counts_sigma_and_uses_the_observed_information():
+    fit = bw.mle(line())
+    close(fit.summary()["estimate"], [1.206667, 0.945714, 0.263553])
+    close(fit.summary()["se"], [0.245355, 0.063001, 0.076081])
+    close([fit.loglik, fit.k, fit.aic], [-0.512632, 3, 7.025264])
+    close([fit.aicc, fit.bic], [7.025264 + 12, 1.025264 + 3 * np.log(6)])
+    X = with_intercept(LINE_X)
+    close(fit.cov.loc[["a", "b"], ["a", "b"]], 0.263553**2 * np.linalg.inv(X.T @ X))
+
+
+def test_standard_error_is_natural_and_the_interval_stays_in_the_support():
+    with pm.Model() as model:
+        p = pm.Uniform("p", 0, 1)
+        pm.Deterministic("odds", p / (1 - p))
+        pm.Deterministic("log_odds", pm.math.logit(p))
+        pm.Binomial("y", 20, p, observed=7)
+    table = bw.mle(model).summary()
+    close(table.loc["p", ["estimate", "se"]], [0.35, 0.106654])
+    logits = special.logit(0.35) + stats.norm.ppf([0.025, 0.975]) * np.sqrt(1 / 7 + 1 / 13)
+    close(table[["lower", "upper"]], [special.expit(logits), np.exp(logits), logits])
+
+
+def test_wide_priors_are_removed_not_kept():
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("mu", 0, 1000), pm.HalfNormal("s", 1000), observed=1000 * FIVE)
+    close(bw.mle(model).summary()["estimate"], [12300, 772.010], 3)
+
+
+@pytest.mark.parametrize(("offset", "digits"), [(2000, 6), (1e9, 5)])
+def test_an_offset_covariate_changes_only_the_intercept(offset, digits):
+    fit = bw.mle(line(x=LINE_X + offset))
+    close(fit.summary().loc["b", ["estimate", "se"]], [0.945714, 0.063001], digits)
+    close([fit.estimate["sigma"], fit.loglik], [0.263553, -0.512632], digits)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_any_units_give_least_squares(seed):
+    rng = np.random.default_rng(seed)
+    X = with_intercept(*rng.normal(size=(2, 15)))
+    y = X @ rng.normal(size=3) + rng.normal(size=15)
+    x_units, y_unit = 10.0 ** rng.integers(-9, 10, size=3), 10.0 ** rng.integers(-12, 13)
+    beta, [rss], *_ = np.linalg.lstsq(X, y)
+    sigma = np.sqrt(rss / 15)
+    se = sigma * np.sqrt([*np.diag(np.linalg.inv(X.T @ X)), 1 / 30])
+
+    order = rng.permutation(15)
+    fit = bw.mle(regression((X * x_units)[order], (y * y_unit)[order]))
+    table = fit.summary().div(y_unit / np.append(x_units, 1), axis=0)
+    close(table["estimate"] / se, np.append(beta, sigma) / se)
+    close(table["se"] / se, 1, 5)
+    close(fit.loglik, stats.norm.logpdf(y, X @ beta, sigma).sum() - 15 * np.log(y_unit), 8)
+    assert fit.findings == []
+
+
+def test_the_highest_of_several_maxima_wins_and_the_other_is_reported():
+    with pm.Model() as model:
+        pm.Cauchy("y", pm.Normal("mu", 0, 10), 1, observed=[-0.3, 0.4, 9.6, 10, 10.5])
+    fit = bw.mle(model)
+    close([fit.estimate["mu"], fit.loglik], [9.930806, -15.293241])
+    assert codes(fit) == ["multiple_maxima"]
+    assert "mu = 0.271" in fit.findings[0].message
+
+
+@pytest.mark.parametrize(
+    "prior",
+    [
+        lambda: pm.Uniform("mu", 0, 10),
+        lambda: pm.TruncatedNormal("mu", 0, 5, upper=10),
+        lambda: pm.Uniform("mu", 0, 10, default_transform=None),
+    ],
+)
+def test_a_binding_prior_bound_is_kept_and_named(prior):
+    with pm.Model() as model:
+        pm.Normal("y", prior(), pm.HalfNormal("sigma", 10), observed=FIVE)
+    fit = bw.mle(model)
+    assert fit.estimate["mu"] == 10
+    close([fit.estimate["sigma"], fit.loglik], [2.426108, -11.526134])
+    assert fit.summary().loc["mu", ["se", "lower", "upper"]].isna().all()
+    close(fit.se["sigma"], 2.426108 / np.sqrt(10), 5)
+    assert (codes(fit), fit.findings[0].variables) == (["boundary"], ("mu",))
+
+
+def test_no_successes_put_p_on_its_boundary():
+    with pm.Model() as model:
+        pm.Bernoulli("y", pm.Beta("p", 2, 2), observed=np.zeros(12))
+    fit = bw.mle(model)
+    assert fit.estimate["p"] == 0
+    assert np.isnan(fit.se["p"])
+    close(fit.loglik, 0, 9)
+
+
+def test_underdispersed_counts_reach_the_poisson_limit():
+    with pm.Model() as model:
+        mean, alpha = pm.HalfNormal("mean", 10), pm.Exponential("alpha", 1)
+        pm.NegativeBinomial("y", mean, alpha, observed=[3, 4, 3, 5, 4, 3, 4, 4])
+    fit = bw.mle(model)
+    assert fit.estimate["alpha"] == np.inf
+    close([fit.estimate["mean"], fit.se["mean"], fit.loglik], [3.75, 0.684653, -13.222310])
+    assert codes(fit) == ["boundary"]
+
+
+def test_an_empty_category_is_zero_and_leaves_the_others_their_errors():
+    with pm.Model() as model:
+        pm.Categorical("y", pm.Dirichlet("p", np.ones(3)), observed=[0] * 6 + [2] * 4)
+    table = bw.mle(model).summary()
+    close(table["estimate"], [0.6, 0, 0.4])
+    close(table["se"], [np.sqrt(0.024), np.nan, np.sqrt(0.024)], 5)
+
+
+@pytest.mark.parametrize("x", [LINE_X, [1, 2, 3, 3, 4, 5], 1e6 * LINE_X, 2000 + LINE_X])
+def test_separation_is_refused_by_name(x):
+    with pytest.raises(bw.EstimationError, match=r"beta\[0\] and beta\[1\].*separation"):
+        bw.mle(logistic(with_intercept(x), [0, 0, 0, 1, 1, 1]))
+
+
+@pytest.mark.parametrize("family", ["logit", "probit", "poisson"])
+def test_only_the_separated_coefficient_is_blamed(family):
+    rng = np.random.default_rng(0)
+    x, rare = rng.normal(size=300), np.arange(300) < 4
+    y = np.where(rare, 0, rng.random(300) < special.expit(x))
+    with pm.Model() as model:
+        eta = pm.Normal("a") + pm.Normal("b") * x + pm.Normal("rare") * rare
+        if family == "poisson":
+            pm.Poisson("y", pm.math.exp(eta), observed=y)
+        else:
+            link = pm.math.invlogit if family == "logit" else pm.math.invprobit
+            pm.Bernoulli("y", link(eta), observed=y)
+    with pytest.raises(bw.EstimationError, match="separation") as error:
+        bw.mle(model)
+    assert error.value.variables == ("rare",)
+
+
+@pytest.mark.parametrize(
+    ("slope", "blamed"),
+    [
+        (lambda b, c: b + 2 * c, {"b", "c"}),
+        (lambda b, c: b / 3 + 1e7 * c, {"b", "c"}),
+        (lambda b, c: b * c, {"b", "c"}),
+        (lambda b, c: b + pm.math.exp(c), {"b", "c"}),
+        (lambda b, c: b, {"c"}),
+        (lambda b, c: b + np.zeros(6) * c, {"c"}),
+    ],
+)
+def test_what_the_data_cannot_identify_is_refused_by_name(slope, blamed):
+    with pm.Model() as model:
+        mean = pm.Normal("a") + slope(pm.Normal("b"), pm.Normal("c")) * LINE_X
+        pm.Normal("y", mean, pm.HalfNormal("sigma"), observed=LINE_Y)
+    with pytest.raises(bw.EstimationError, match="cannot identify") as error:
+        bw.mle(model)
+    assert set(error.value.variables) == blamed
+
+
+def test_the_dummy_variable_trap_names_the_columns_in_it():
+    rng = np.random.default_rng(0)
+    X = with_intercept(rng.normal(size=30), *np.eye(3)[np.arange(30) % 3].T)
+    with pytest.raises(bw.EstimationError, match=r"beta\[0\], beta\[2\], beta\[3\] and beta\[4\]:"):
+        bw.mle(regression(X, rng.normal(size=30)))
+
+
+SQUARE = np.array([[1.0, 0, 2], [0, 1, 1], [1, 1, 0]])
+
+
+@pytest.mark.parametrize(
+    ("X", "y"),
+    [
+        (SQUARE, [1.0, 2, 4]),
+        (with_intercept(LINE_X), 0.3 + 0.7 * LINE_X),
+        (with_intercept(LINE_X), np.zeros(6)),
+        (with_intercept(LINE_X), np.full(6, 1e7)),
+    ],
+)
+def test_a_perfect_fit_is_unbounded(X, y):
+    with pytest.raises(bw.EstimationError, match="unbounded") as error:
+        bw.mle(regression(X, y))
+    assert error.value.variables == ("sigma",)
+
+
+def test_equal_axis_lengths_and_an_undefined_aicc():
+    with pm.Model() as model:
+        pm.Normal("y", SQUARE @ pm.Normal("b", shape=3), 1, observed=[1.0, 2, 4])
+    fit = bw.mle(model)
+    close(fit.summary()[["estimate", "se"]].T, [[5 / 3, 7 / 3, -1 / 3], [1, 0.816497, 0.577350]])
+    assert np.isnan(fit.aicc)
+    assert codes(fit) == ["aicc_undefined"]
+
+
+def test_a_potential_needs_its_role():
+    with pm.Model() as model:
+        mu = pm.Flat("mu")
+        pm.Potential("pull", -(mu**2) / 2)
+        pm.Normal("y", mu, 1, observed=FIVE)
+    with pytest.raises(bw.ModelError, match="pull"):
+        bw.mle(model)
+    close(bw.mle(model, potentials={"pull": "prior"}).estimate["mu"], 12.3)
+    close(bw.mle(model, potentials={"pull": "likelihood"}).estimate["mu"], 10.25)
+    with pytest.raises(bw.ModelError, match="no data can be drawn"):
+        bw.bootstrap(model, kind="parametric", potentials={"pull": "likelihood"})
+
+
+def test_a_simplex_counts_its_free_dimensions():
+    with pm.Model() as model:
+        pm.Categorical("y", pm.Dirichlet("p", np.ones(3)), observed=np.repeat([0, 1, 2], [5, 3, 2]))
+    fit = bw.mle(model)
+    close(fit.summary()[["estimate", "se"]].T, [[0.5, 0.3, 0.2], [0.158114, 0.144914, 0.126491]])
+    close([fit.loglik, fit.k, fit.aic], [-10.296530, 2, 24.593060])
+
+
+@pytest.mark.filterwarnings("ignore::pymc.exceptions.ImputationWarning")
+def test_missing_responses_are_left_out():
+    with pm.Model() as model:
+        y = np.append(FIVE, [np.nan] * 3)
+        pm.Normal("y", pm.Normal("mu"), pm.HalfNormal("sigma"), observed=y)
+    fit = bw.mle(model)
+    close([*fit.summary()["estimate"], fit.n, fit.k, fit.aic], [12.3, 0.772010, 5, 2, 15.601812])
+
+
+def test_censoring_and_truncation():
+    times = np.array([2.0, 3, 5, 7, 6, 10, 10])
+    with pm.Model() as censored:
+        limit = np.where(np.arange(7) < 4, np.inf, times)
+        pm.Censored("y", pm.Exponential.dist(pm.HalfNormal("rate")), None, limit, observed=times)
+    with pm.Model() as truncated:
+        counts = pm.Poisson.dist(pm.HalfNormal("rate"))
+        pm.Truncated("y", counts, lower=1, observed=[1, 1, 2, 1, 3, 2, 1, 4])
+    fits = [bw.mle(censored), bw.mle(truncated)]
+    close(
+        [[fit.estimate["rate"], fit.se["rate"], fit.loglik] for fit in fits],
+        [[4 / 43, 0.046512, -13.499623], [1.423262, 0.496301, -10.242676]],
+    )
+
+
+def test_multivariate_rows_count_once():
+    rows = np.array([[1.0, 2], [2, 1], [3, 4], [4, 3], [5, 7], [6, 4]])
+    with pm.Model() as model:
+        chol, _, _ = pm.LKJCholeskyCov("L", n=2, eta=1, sd_dist=pm.Exponential.dist(1))
+        pm.MvNormal("y", pm.Normal("mu", 0, 10, shape=2), chol=chol, observed=rows)
+    fit = bw.mle(model)
+    close([*fit.estimate["mu"], *fit.estimate["L_stds"] ** 2], [3.5, 3.5, 2.916667, 3.583333])
+    close([fit.estimate["L_corr"][0, 1], fit.loglik, fit.k, fit.n], [0.695978, -22.080280, 5, 6])
+    # A correlation's interval is Fisher's.
+    fisher = np.tanh(np.arctanh(0.695978) + stats.norm.ppf([0.025, 0.975]) / np.sqrt(6))
+    close(fit.interval()["L_corr"][0, 1], fisher, 5)
+
+
+def test_a_dose_of_zero_does_not_spoil_a_power_law():
+    dose = np.repeat([0.0, 1, 2, 4, 8, 16], 5)
+    y = 5 * dose**2 / (9 + dose**2) + np.random.default_rng(0).normal(0, 0.2, 30)
+    with pm.Model() as model:
+        top, half, hill = pm.Normal("top", 0, 10), pm.HalfNormal("half", 10), pm.HalfNormal("hill")
+        mean = top * (dose / half) ** hill / (1 + (dose / half) ** hill)
+        pm.Normal("y", mean, pm.HalfNormal("sigma"), observed=y)
+    expected = optimize.least_squares(
+        lambda t: t[0] * dose ** t[2] / (t[1] ** t[2] + dose ** t[2]) - y,
+        [5, 3, 2],
+        xtol=1e-15,
+        ftol=1e-15,
+        gtol=1e-15,
+    )
+    close(bw.mle(model).summary()["estimate"][:3], expected.x)
+
+
+def test_a_probability_above_one_has_no_density():
+    # Without PyMC's parameter check, the likelihood of these data would grow for ever with b.
+    with pm.Model() as model:
+        p = pm.Normal("b", 0.1) * pt.as_tensor([1.0, 1, 1, 2])
+        pm.Bernoulli("y", p, observed=[0, 0, 0, 1])
+    close(bw.mle(model).estimate["b"], 0.25)
