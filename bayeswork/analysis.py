@@ -70,9 +70,15 @@ class Analysis(Displayed):
 
     @property
     def trees(self) -> dict[str, xr.DataTree]:
-        """The methods' draws, thinned to one shape: ArviZ draws unequal trees as blank plots."""
+        """The methods' draws, thinned to one shape: ArviZ draws unequal trees as blank plots.
+
+        Draws are NaN wherever a method has no interval, so that none is drawn.
+        """
         posteriors = {
-            method: fit.tree["posterior"].to_dataset() for method, fit in self.fits.items()
+            method: fit.tree["posterior"]
+            .to_dataset()
+            .where(fit.interval().notnull().all("ci_bound"))
+            for method, fit in self.fits.items()
         }
         count = min(each.sizes["chain"] * each.sizes["draw"] for each in posteriors.values())
         return {
@@ -89,6 +95,8 @@ class Analysis(Displayed):
         """
         from bayeswork.present import plots  # matplotlib is slow to import
 
+        if kind not in ("dist", "forest", "curve"):
+            raise ValueError(f"kind must be 'dist', 'forest' or 'curve'; got {kind!r}.")
         if kind != "curve":
             return plots.overlay(self.trees, kind=kind, var_names=var_names, **options)
         if self.curve is None:
@@ -96,7 +104,7 @@ class Analysis(Displayed):
                 "There is no curve to draw. It needs one covariate in a pm.Data vector, and the "
                 "response's mean in a pm.Deterministic."
             )
-        return plots.curve(self.curve)
+        return plots.curve(self.curve, **options)
 
     def report(self, path: str | PathLike[str], *, title: str = "bayeswork analysis") -> Path:
         """Write one self-contained HTML page, and return its path."""
@@ -220,7 +228,7 @@ def analyze(
             lead, fits, checked, criteria.log_likelihood_group(lead) if estimates else None
         ),
         random_seed=seed,
-        model_text=model.str_repr(),
+        model_text=model.str_repr().replace("Data(<shared>)", "Data"),
     )
 
 

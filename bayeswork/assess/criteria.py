@@ -138,7 +138,7 @@ def _waic_terms(loglik: Floats) -> Floats:
 
 
 def _loo_terms(fit: Fit) -> Callable[[Floats], Floats]:
-    posterior = fit.tree["posterior"]
+    posterior = fit.tree["posterior"].to_dataset()
     ess = [array_stats.ess(each.to_numpy(), 0, 1, method="mean") for each in posterior.values()]
     efficiency = np.hstack([np.ravel(each) for each in ess]).mean() / _sample_size(fit)
     efficiency = efficiency if posterior.sizes["chain"] > 1 else 1.0  # as in az.loo

@@ -7,7 +7,7 @@ import pandas as pd
 from scipy.special import ndtri
 
 from bayeswork.errors import Finding, listed
-from bayeswork.present.tables import TITLES
+from bayeswork.present.tables import TITLES, sampler_gaps, varies
 from bayeswork.results import BootstrapFit, Fit
 
 # Smaller differences than these seldom change a conclusion.
@@ -19,8 +19,7 @@ FALSE_ALARM = 0.001
 def disagreements(fits: Mapping[str, Fit]) -> list[Finding]:
     """Compare each pair of methods that ought to agree."""
     tables = {method: fit.summary().assign(variable=_owners(fit)) for method, fit in fits.items()}
-    # Leave out what the model fixes, such as the diagonal of a correlation matrix.
-    varying = pd.concat(t["se"] > 1e-14 * t["estimate"].abs() for t in tables.values())
+    varying = pd.concat(map(varies, tables.values()))
     tables = {method: t[varying.groupby(level=0).any()[t.index]] for method, t in tables.items()}
     sampler = next((method for method in ("nuts", "gibbs") if method in fits), None)
 
@@ -98,7 +97,7 @@ def _posterior_against_mle(mle: pd.DataFrame, posterior: pd.DataFrame) -> list[F
 
 
 def _gibbs_against_nuts(nuts: pd.DataFrame, gibbs: pd.DataFrame) -> list[Finding]:
-    gaps = (gibbs["estimate"] - nuts["estimate"]) / np.hypot(gibbs["mcse_mean"], nuts["mcse_mean"])
+    gaps = sampler_gaps(nuts, gibbs)
     gaps = gaps[gaps.abs() > -ndtri(FALSE_ALARM / 2 / max(len(gaps), 1))]
     message = (
         "Gibbs and NUTS draw from one posterior, yet their means differ for {}. The conditionals "

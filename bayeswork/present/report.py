@@ -8,7 +8,6 @@ from functools import partial
 
 import jinja2
 import matplotlib.style
-import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
@@ -39,7 +38,6 @@ def render(content: ReportContent) -> str:
         keep_trailing_newline=True,
     )
     check = content.check
-    answered = content.summary[content.summary.index.isin(list(content.trees), level="method")]
     with matplotlib.style.context("default"):
         return environment.get_template("report.html").render(
             content=content,
@@ -49,7 +47,6 @@ def render(content: ReportContent) -> str:
             reasons={tables.TITLES[method]: why for method, why in content.skipped.items()},
             estimates=tables.side_by_side(content.summary),
             overlay=_overlay(content),
-            intervals_missing=answered["lower"].isna().any(),
             curve=_curve(content),
             check=check and tables.formatted_check(check.summary),
             check_images=_responses(check) if check else [],
@@ -104,15 +101,11 @@ def _gibbs_against_nuts(content: ReportContent) -> pd.DataFrame | None:
     if not {"nuts", "gibbs"} <= content.trees.keys():
         return None
     nuts, gibbs = (content.summary.xs(method, level="method") for method in ("nuts", "gibbs"))
-    error = np.hypot(nuts["mcse_mean"], gibbs["mcse_mean"])
-    # A quantity that the model fixes differs only by rounding, and has no error to judge that by.
-    varies = error > 1e-14 * nuts["estimate"].abs()
-    gaps = (gibbs["estimate"] - nuts["estimate"]) / error.where(varies)
     columns = {
         "ESS, NUTS": tables.fixed(nuts["ess_bulk"], 0),
         "ESS, Gibbs": tables.fixed(gibbs["ess_bulk"], 0),
         "R-hat, NUTS": tables.fixed(nuts["r_hat"], 3),
         "R-hat, Gibbs": tables.fixed(gibbs["r_hat"], 3),
-        "difference": tables.fixed(gaps, 1),
+        "difference": tables.fixed(tables.sampler_gaps(nuts, gibbs), 1),
     }
     return pd.DataFrame(columns, index=nuts.index)

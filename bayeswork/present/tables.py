@@ -37,6 +37,17 @@ def element_table(columns: Mapping[str, xr.Dataset]) -> pd.DataFrame:
     return pd.DataFrame(values, index=pd.Index(labels, name="parameter"))
 
 
+def varies(summary: pd.DataFrame) -> pd.Series:
+    """False for what the model fixes, such as the diagonal of a correlation matrix."""
+    return summary["se"] > 1e-14 * summary["estimate"].abs()
+
+
+def sampler_gaps(nuts: pd.DataFrame, gibbs: pd.DataFrame) -> pd.Series:
+    """The Gibbs mean minus the NUTS mean, in Monte Carlo standard errors."""
+    error = np.hypot(nuts["mcse_mean"], gibbs["mcse_mean"])
+    return ((gibbs["estimate"] - nuts["estimate"]) / error).where(varies(nuts))
+
+
 def number(value: float, error: float = math.nan) -> str:
     """Round to the third significant digit of `error`, or else to four digits of its own."""
     if not math.isfinite(value):
