@@ -45,7 +45,7 @@ def varies(summary: pd.DataFrame) -> pd.Series:
 def sampler_gaps(nuts: pd.DataFrame, gibbs: pd.DataFrame) -> pd.Series:
     """The Gibbs mean minus the NUTS mean, in Monte Carlo standard errors."""
     error = np.hypot(nuts["mcse_mean"], gibbs["mcse_mean"])
-    return ((gibbs["estimate"] - nuts["estimate"]) / error).where(varies(nuts))
+    return ((gibbs["estimate"] - nuts["estimate"]) / error).where(varies(nuts.assign(se=error)))
 
 
 def number(value: float, error: float = math.nan) -> str:
