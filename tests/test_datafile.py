@@ -1,0 +1,146 @@
+"""Data files as people save them give the clean file's table, or a message with the cause."""
+
+from unicodedata import normalize
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from bayeswork import ModelError, datafile
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, name="data.csv"):
+        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return datafile.read(tmp_path / name)
+
+    return read
+
+
+CLEAN = "durée,âge,sol\n1.5,20,sec\n-2.25,31,mouillé\n3,42,sec\n"
+FORMS = {
+    "clean": CLEAN,
+    "semicolons": CLEAN.replace(",", ";"),
+    "decimal commas": CLEAN.replace(",", ";").replace(".", ","),
+    "tabs": CLEAN.replace(",", "\t"),
+    "byte-order mark": CLEAN.encode("utf-8-sig"),
+    "utf-16": CLEAN.replace(",", "\t").encode("utf-16"),
+    "windows-1252": CLEAN.encode("cp1252"),
+    "combining accents": normalize("NFD", CLEAN),
+    "crlf": CLEAN.replace("\n", "\r\n"),
+    "mixed line ends": CLEAN.replace("\n", "\r\n", 2),
+    "title": "Field trial\n\n" + CLEAN,
+    "padded title": "Field trial,,\n,,\n" + CLEAN,
+    "title with a comma": "Field trial, 2020\n" + CLEAN.replace(",", ";").replace(".", ","),
+    "empty rows": "\n" + CLEAN.replace("sec\n", "sec\n\n,,\n  \n"),
+    "spaces": CLEAN.replace(",", " , "),
+    "quotes": '"' + CLEAN.replace(",", '","').replace("\n", '"\n"')[:-1],
+    "trailing separators": CLEAN.replace("\n", ",\n"),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_every_form_gives_the_clean_table(read, form):
+    expected = {"durée": [1.5, -2.25, 3], "âge": [20, 31, 42], "sol": ["sec", "mouillé", "sec"]}
+    data = read(FORMS[form])
+    pd.testing.assert_frame_equal(data.frame, pd.DataFrame(expected), check_exact=True)
+    assert data.findings == []
+
+
+@pytest.mark.parametrize("name", ["hours", "time to failure (h)", "km/h"])
+@pytest.mark.parametrize("cells", [["3", "5"], ["-3.5", "-0.1"], ["3E+00", "1.25E+02"]])
+def test_one_column_is_not_split(read, name, cells):
+    frame = read("\n".join([name, *cells])).frame
+    assert frame.to_dict("list") == {name: [float(cell) for cell in cells]}
+
+
+def test_the_end_of_a_long_file_is_read_like_its_start(read):
+    frame = read("x,who\n" + "1,Ann\n" * 40_000 + '2.5,"Zoë, Jr"\n').frame
+    assert frame.shape == (40_001, 2)
+    assert frame.iloc[-1].tolist() == [2.5, "Zoë, Jr"]
+
+
+def test_numbers_keep_every_digit(read):
+    values = np.random.default_rng(1).normal(size=200).tolist()
+    assert read("\n".join(["x", *map(repr, values)])).frame["x"].tolist() == values
+
+
+def test_a_name_is_not_a_pattern(read):
+    read("x\n1\n", "run1.csv")
+    assert read("x\n2\n", "run[1].csv").frame["x"].tolist() == [2]
+
+
+@pytest.mark.parametrize("gap", ["", "NA", "n/a", "#N/A", "NaN", "NULL", "."])
+def test_a_gap_is_missing_and_its_row_stays(read, gap):
+    frame = read(f"x,y\n{gap},1\n2,3\n").frame
+    np.testing.assert_array_equal(frame.to_numpy(), [[np.nan, 1], [2, 3]])
+
+
+def test_words_dates_and_codes_stay_text(read):
+    row = ["no", "2020-01-31", "31.01.2020", "007", "12345678901234567890", "None"]
+    data = read("a,b,c,d,e,f\n" + ",".join(row))
+    assert data.frame.iloc[0].tolist() == row
+    assert data.findings == []
+
+
+def test_false_is_not_a_nonempty_string(read):
+    assert read("x\nTRUE\nFALSE\n").frame["x"].astype(bool).tolist() == [True, False]
+
+
+def test_an_index_column_needs_no_name(read):
+    assert read(",x\n0,5\n1,6\n").frame.to_dict("list") == {"Unnamed: 0": [0, 1], "x": [5, 6]}
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("", "no data"),
+        ("x,y\n", "no data"),
+        ("1,2\n3,4\n", "Row 1 .* holds numbers"),
+        ("x,y\na,1,2\nb,3,4\n", "Row 2 .* holds numbers"),
+        ("hours\n3,5\n5,2\n", "write decimals with a point"),
+        ("x,x\n1,2\n", "2 columns 'x'"),
+        ("x,y\n1,2\n3,4\n5,6,7\n", "Row 4 .* does not line up"),
+        ("x,y\n1,2\n3\n5,6\n", "Row 3 .* does not line up"),
+        ("x,y\n1,2\n3,4\n\nSource: me\n", "Row 5 .*Source: me"),
+        ('x,y\n1,a\n2,"b\n3,c\n', "row 3 .* quote"),
+        (b"PK\x03\x04\x14\x00\x00\x00\x08\x00\xff\xfe\x80" * 20, "not a text file"),
+    ],
+)
+def test_a_doubtful_table_is_refused_with_its_cause(read, content, cause):
+    with pytest.raises(ModelError, match=cause):
+        read(content)
+
+
+@pytest.mark.parametrize(
+    ("content", "place"),
+    [
+        ("Title\n\nx,y\n1,1\noops,2\n3,3\n", "row 5 .* 'oops'"),
+        ("x;y\n1,5;1\noops;2\n3,5;3\n", "row 3 .* 'oops'"),
+        ('x,y\n"1,200",1\n35,2\n', "row 2 .* '1,200'"),
+        ("x;y\n35;0,5\n1.200;2\n", "row 3 .* '1.200'"),
+        ("x\n3%\n5%\n", "row 2 .* '3%'"),
+    ],
+)
+def test_a_stray_value_is_named_with_its_column_and_row(read, content, place):
+    with pytest.raises(ModelError, match=f"'x' .*{place}"):
+        read(content).frame["x"].to_numpy(float)
+
+
+@pytest.mark.parametrize(
+    "use",
+    [pd.factorize, pd.Categorical, pd.get_dummies, np.unique, np.mean, lambda x: x == 1],
+)
+def test_a_column_with_a_stray_word_cannot_become_a_factor(read, use):
+    with pytest.raises(ModelError, match="'3b'"):
+        use(read("x\n1\n2\n3b\n").frame["x"])
+
+
+def test_such_a_column_blocks_no_other_and_is_text_on_request(read):
+    data = read("id,y\n1,5\n2,6\n3b,7\n")
+    assert data.frame.dropna()["y"].tolist() == [5, 6, 7]
+    assert data.frame["id"].astype(str).tolist() == ["1", "2", "3b"]
+    assert [(each.code, each.variables) for each in data.findings] == [
+        ("unreadable_column", ("id",))
+    ]
