@@ -1,0 +1,252 @@
+"""The command line: right numbers, clean JSON, and one clear message for each mistake."""
+
+import inspect
+import json
+import math
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from click.testing import CliRunner
+
+from bayeswork import analysis, cli
+from bayeswork.methods.resampling import KINDS
+from bayeswork.present import as_json
+
+COMMAND = str(Path(sys.executable).with_name("bayeswork"))
+
+COUNTS = """\
+import pymc as pm
+
+def build(data):
+    with pm.Model() as model:
+        rate = pm.Gamma("rate", 1, 1)
+        pm.Poisson("y", rate, observed=data["y"])
+    return model
+"""
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    Path("counts.py").write_text(COUNTS)
+    Path("counts.csv").write_text("y\n1\n2\n3\n6\n")
+
+
+def analyze(arguments):
+    return CliRunner().invoke(cli.main, ["analyze", *arguments.split()], catch_exceptions=False)
+
+
+def strict(text):
+    return json.loads(text, parse_constant=pytest.fail)
+
+
+def results(arguments):
+    result = analyze(f"{arguments} --json")
+    assert result.exit_code == 0, result.stderr
+    return strict(result.stdout)
+
+
+def refusal(arguments):
+    result = analyze(arguments)
+    assert result.exit_code != 0
+    assert result.stdout == ""
+    assert sum(line.startswith("Error: ") for line in result.stderr.splitlines()) == 1
+    return result.stderr
+
+
+def test_the_main_job():
+    arguments = ["analyze", "spline", "--report", "out.html", "--json", "--seed", "1"]
+    run = subprocess.run([COMMAND, *arguments], capture_output=True, text=True, check=True)
+    found = strict(run.stdout)
+    assert list(found["fits"]) == ["mle", "bootstrap", "nuts", "gibbs"]
+    assert (found["fits"]["mle"]["k"], found["fits"]["mle"]["n"]) == (10, 133)
+    assert found["fits"]["bootstrap"]["draws"] == 2000
+    assert found["fits"]["nuts"]["divergences"] == 0
+    assert found["fits"]["gibbs"]["steps"]["beta"] == "hand-written MvNormal"
+    assert [row["criterion"] for row in found["criteria"]] == ["aic", "aicc", "bic", "waic", "loo"]
+    assert found["check"]["kind"] == "posterior"
+    assert "Analysis of spline" in Path("out.html").read_text()
+    assert run.stderr == f"Wrote {Path('out.html').absolute()}\n"
+
+
+def test_json_agrees_with_r_and_repeats_byte_for_byte():
+    arguments = "exponential --methods mle --methods bootstrap,mle --bootstrap-draws 50 --json"
+    first = analyze(f"{arguments} --bootstrap-kind parametric").stdout
+    found = strict(first)
+    rate = found["summary"][0]
+    assert (rate["parameter"], rate["method"]) == ("rate", "mle")
+    assert rate["estimate"] == pytest.approx(0.009252120277564, rel=1e-6)
+    assert rate["se"] == pytest.approx(0.002670857066386, rel=1e-6)
+    assert found["fits"]["mle"]["loglik"] == pytest.approx(-68.19483041434, abs=1e-9)
+    assert found["fits"]["mle"]["bic"] == pytest.approx(138.8745674785, abs=1e-9)
+    assert found["fits"]["bootstrap"] == {
+        "unit": "row of hours",
+        "kind": "parametric",
+        "draws": 50,
+        "failed": 0,
+    }
+    again = analyze(f"{arguments} --bootstrap-kind parametric --seed {found['seed']}")
+    assert again.stdout == first
+
+
+def test_json_keeps_nan_and_the_infinities_apart():
+    table = pd.DataFrame({"x": [math.nan, math.inf, -math.inf, 0.1 + 0.2]})
+    rows = strict(as_json.render({"table": table}))["table"]
+    assert [row["x"] for row in rows] == [None, "Infinity", "-Infinity", 0.30000000000000004]
+
+
+def test_a_gallery_model_takes_a_file_and_a_stray_id_does_not_block_it():
+    Path("mine.csv").write_text("id;hours\n1;0,5\n2;2,5\n3b;3\n")
+    found = results("exponential --data mine.csv --methods mle,gibbs --draws 100 --chains 1")
+    assert found["summary"][0]["estimate"] == pytest.approx(3 / 6)
+    assert found["findings"][0]["code"] == "unreadable_column"
+
+
+def test_a_file_runs_as_a_script_would_and_its_prints_stay_out_of_the_json(capfd):
+    Path("work").mkdir()
+    Path("work/observations.py").write_text("Y = [1, 2, 3, 6]")
+    Path("work/random.py").write_text(
+        "from __future__ import annotations\n"
+        "import argparse, dataclasses, os, observations\n"
+        "argparse.ArgumentParser().parse_args()\n"
+        "@dataclasses.dataclass\nclass Setting:\n    shape: float\n"
+        "print('hello'); os.write(1, b'from below')\n"
+        + COUNTS.replace("(data)", "()").replace('data["y"]', "observations.Y")
+        + "if __name__ == '__main__':\n    raise SystemExit('the script ran')\n"
+    )
+    found = results("work/random.py --methods mle,gibbs")
+    assert found["summary"][0]["estimate"] == pytest.approx(3)
+    assert found["summary"][0]["se"] == pytest.approx(math.sqrt(3 / 4))
+    assert found["summary"][1]["estimate"] is None
+    assert "conditional for rate" in found["skipped"]["gibbs"]
+    assert tuple(capfd.readouterr()) == ("", "from below")
+
+
+def test_tables_in_a_pipe_are_whole_and_names_stay_text():
+    name = "[red]" + "long" * 30 + r"\x1b[2J"
+    Path("counts.py").write_text(COUNTS.replace('"rate"', f'"{name}"'))
+    text = analyze("counts.py --data counts.csv --methods mle --seed 7").stdout
+    assert "3.000 ± 0.866" in next(line for line in text.splitlines() if name in line)
+    assert "k = 1, n = 4" in text
+    assert text.endswith("--seed 7\n")
+
+
+@pytest.mark.parametrize(("role", "rate"), [("prior", 12 / 4), ("likelihood", 12 / 6)])
+def test_a_potential_counts_only_as_likelihood(role, rate):
+    extra = '        pm.Potential("quiet", -2 * rate)\n    return'
+    Path("counts.py").write_text(COUNTS.replace("    return", extra))
+    found = results(f"counts.py --data counts.csv --methods mle --potential quiet={role}")
+    assert found["summary"][0]["estimate"] == pytest.approx(rate)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("splin", "Did you mean 'spline'?"),
+        ("counts", "Did you mean 'counts.py'?"),
+        ("absent.py", "no model file absent.py"),
+        ("counts.csv", "pass this file with --data"),
+        ("counts.py", "Pass a file with --data"),
+        ("linear --data absent.csv", "'absent.csv' does not exist"),
+        ("linear --data counts.csv", "counts.csv has no such column. Its columns are 'y'."),
+        ("logistic --data counts.csv", "Its columns are 'y'."),
+        ("linear --methods mle,nutz", "'nutz' is not one of 'mle', 'bootstrap'"),
+        ("linear --draws 3", "--draws"),
+        ("linear --bootstrap-draws 20000000000", "--bootstrap-draws"),
+        ("linear --chains many", "--chains"),
+        ("linear --seed -1", "--seed"),
+        ("linear --potential a=both", "NAME=prior or NAME=likelihood"),
+        ("linear --potential a=prior", "no Potential called 'a'"),
+        ("linear --report absent/out.html", "Cannot write"),
+        ("linear --report .", "is a directory"),
+        ("counts.py --report counts.py", "overwrite the input"),
+        ("counts.py --data counts.csv --report ./counts.csv", "overwrite the input"),
+        ("linear --report counts.csv", "not HTML"),
+    ],
+)
+def test_a_mistake_in_the_command(arguments, message):
+    assert message in refusal(arguments)
+    assert Path("counts.py").read_text() == COUNTS
+    assert Path("counts.csv").read_text() == "y\n1\n2\n3\n6\n"
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        ("x = 1", "m.py has no build function"),
+        ("def build(data): pass", "must return a pm.Model, but returned nothing"),
+        ("def build(): pass", "cannot be called with data"),
+        ("x = 1\ndef build(:", "m.py, line 2: SyntaxError"),
+        ("def build(data):\n    1 / 0", "m.py, line 2: ZeroDivisionError: division by zero"),
+        ("def build(data):\n    raise SystemExit(0)", "m.py, line 2: SystemExit"),
+        ("def build(data):\n    data.Y", "Did you mean 'y'?"),
+        ("def build(data):\n    raise ValueError('\\x1b[2J')", r"ValueError: \x1b[2J"),
+        ("import counts\nbuild = lambda data: counts.build({})", "counts.py, line 6: KeyError"),
+        (COUNTS.replace("Gamma", "Gama"), "m.py, line 5: AttributeError"),
+        (COUNTS + "conditionals = {}", "conditionals in m.py must be a function"),
+    ],
+)
+def test_a_mistake_in_the_model_file(source, message):
+    Path("m.py").write_text(source)
+    assert message in refusal("m.py --data counts.csv")
+
+
+@pytest.mark.parametrize(
+    ("content", "observed", "message"),
+    [
+        ("y\n1\n2.7\n", 'data["y"]', "its data hold 2.7"),
+        ("y\n1\nNA\n2.7\n", 'data["y"].dropna().to_numpy()[::-1]', "its data hold 2.7"),
+        ("y\n1\nfew\n3\n", 'data["y"]', "row 3 of the data file has 'few'"),
+        ("y\n1\nNA\n3\n", 'pm.Data("d", data["y"])', "missing values: 1 in 'y'"),
+        ("Counts\ny\n1\n3\n", 'data["y"]', "Remove the title"),
+    ],
+)
+def test_a_mistake_in_the_data(content, observed, message):
+    Path("counts.py").write_text(COUNTS.replace('data["y"]', observed))
+    Path("counts.csv").write_text(content)
+    assert message in refusal("counts.py --data counts.csv")
+
+
+def test_a_bug_in_bayeswork_keeps_its_traceback(monkeypatch):
+    monkeypatch.setattr(analysis, "mle", lambda *model, **options: {}["bug"])
+    with pytest.raises(KeyError, match="bug"):
+        analyze("counts.py --data counts.csv --methods mle")
+
+
+def test_ctrl_c_exits_cleanly():
+    Path("m.py").write_text("def build(): raise KeyboardInterrupt")
+    result = analyze("m.py")
+    assert (result.exit_code, result.stderr.strip()) == (130, "Interrupted.")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "answer", "unwanted"),
+    [
+        ("--help", "analyze", "pandas"),
+        ("analyze --help", "--bootstrap-kind", "pandas"),
+        ("list", "spline       Head acceleration", "pandas"),
+        ("analyze splin", "Did you mean", "pymc"),
+        ("analyze linear --report absent/out.html", "Cannot write", "pymc"),
+        ("analyze linear --data empty.csv", "has no data", "pymc"),
+    ],
+)
+def test_quick_answers_import_nothing_slow(arguments, answer, unwanted):
+    Path("empty.csv").touch()
+    command = [sys.executable, "-X", "importtime", COMMAND, *arguments.split()]
+    run = subprocess.run(command, capture_output=True, text=True)
+    imported = {line.rpartition("|")[2].strip() for line in run.stderr.splitlines()}
+    assert answer in run.stdout + run.stderr
+    assert "click" in imported
+    assert not imported & {unwanted, "pymc", "jax"}
+
+
+def test_the_options_match_the_core():
+    assert (analysis.METHODS, tuple(KINDS)) == (cli.METHODS, cli.BOOTSTRAP_KINDS)
+    core = inspect.signature(analysis.analyze).parameters
+    defaults = {option.name: option.default for option in cli.analyze.params}
+    for name in ("draws", "chains", "bootstrap_draws"):
+        assert defaults[name] == core[name].default
