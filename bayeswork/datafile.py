@@ -10,7 +10,6 @@ from statistics import mode
 from typing import NoReturn
 from unicodedata import normalize
 
-import chardet
 import clevercsv
 import numpy as np
 import pandas as pd
@@ -64,7 +63,7 @@ class Unreadable:
 
 
 def read(path: Path) -> DataFile:
-    """Read a file of any usual separator and encoding. No row of its table is ever skipped."""
+    """Read a UTF-8 file with any usual separator. No row of its table is ever skipped."""
     cells = _table(_rows(path), path)
     columns = {name: text[~text.isin(MISSING)] for name, text in cells.items()}
     decimal_commas = any(map(_has_decimal_commas, columns.values()))
@@ -83,8 +82,7 @@ def _rows(path: Path) -> list[list[str]]:
     """Every row as it stands. Readers that return a table guess at ragged rows, and drop some."""
     rows: list[list[str]] = []
     try:
-        raw = path.read_bytes()
-        text = raw.decode(chardet.detect(raw, max_bytes=len(raw) + 1)["encoding"] or "utf-8")
+        text = path.read_bytes().decode("utf-8-sig")
         dialect = clevercsv.Detector().detect(text[:SNIFFED_CHARACTERS], SEPARATORS)
         separator = (dialect and dialect.delimiter) or ","  # one column needs none
         lines = io.StringIO(normalize("NFC", text), newline="")  # so that é has one spelling
@@ -92,7 +90,7 @@ def _rows(path: Path) -> list[list[str]]:
     except OSError as error:
         raise ModelError(f"Cannot read {path}: {error.strerror}.") from error
     except (UnicodeError, clevercsv.Error) as error:  # the sniffer stops at a zero byte
-        raise ModelError(f"{path} is not a text file. Save it as CSV, in UTF-8.") from error
+        raise ModelError(f"{path} is not UTF-8 text. Save it as CSV UTF-8.") from error
     except csv.Error as error:
         raise ModelError(
             f"Cannot read {path} from row {len(rows) + 1} on: {error}. Is a quote left open?"

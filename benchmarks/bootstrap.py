@@ -2,8 +2,8 @@
 
     uv run python benchmarks/bootstrap.py
 
-The peer gets its best settings: a start at the MLE, no rank check, and the faster of one process
-with threaded BLAS and one single-threaded process a core.
+The peer gets its best settings: a start at the MLE, no rank check and no Hessian at the end. It
+runs once as a plain loop, and once as one single-threaded process a core.
 """
 
 import os
@@ -37,10 +37,10 @@ def problem(n: int, p: int) -> tuple[NDArray, NDArray, NDArray]:
     return X, y, sm.Logit(y, X).fit(disp=0).params
 
 
-def peer_replicates(n: int, p: int, count: int, seed: int, threads: int) -> NDArray:
+def peer_replicates(n: int, p: int, count: int, seed: int) -> NDArray:
     X, y, start = problem(n, p)
     rng, estimates = np.random.default_rng(seed), []
-    with threadpool_limits(threads):
+    with threadpool_limits(1):  # threaded BLAS only slows these fits
         for _ in range(count):
             rows = rng.integers(n, size=n)
             model = sm.Logit(y[rows], X[rows], check_rank=False, hasconst=True)
@@ -72,30 +72,30 @@ def compare(n: int, p: int, ours: int, theirs: int, pool: ProcessPoolExecutor) -
         return bw.bootstrap(model, kind="cases", draws=ours, random_seed=0, progressbar=False)
 
     def in_processes() -> NDArray:
-        jobs = [pool.submit(peer_replicates, n, p, theirs // CORES, i, 1) for i in range(CORES)]
+        jobs = [pool.submit(peer_replicates, n, p, theirs // CORES, i) for i in range(CORES)]
         return np.vstack([job.result() for job in jobs])
 
     model = build()
     cold, _ = timed(lambda: bootstrap(model), repeats=1)
     steady, fit = timed(lambda: bootstrap(model))
     new_model, _ = timed(lambda: bootstrap(build()))  # read and maximised again, but not compiled
-    serial, replicates = timed(lambda: peer_replicates(n, p, theirs, 0, CORES))
+    serial, replicates = timed(lambda: peer_replicates(n, p, theirs, 0))
     parallel, _ = timed(in_processes)
 
     se = fit.se["beta"].to_numpy()
     np.testing.assert_allclose(fit.estimate["beta"] / se, start / se, rtol=0, atol=1e-5)
     np.testing.assert_allclose(replicates.std(axis=0, ddof=1), se, rtol=4 / np.sqrt(theirs))
-    peer_rate = theirs / min(serial, parallel)
-    return (
-        f"| {n:,} | {p} | {peer_rate:,.1f} | {ours / steady:,.0f} "
-        f"| {ours / steady / peer_rate:.0f}x "
-        f"| {new_model - steady:.2f} s | {cold - new_model:.2f} s |"
-    )
+    rate, peer_rates = ours / steady, (theirs / serial, theirs / parallel)
+    against = " | ".join(f"{each:,.1f} ({rate / each:.0f}x)" for each in peer_rates)
+    overheads = f"{new_model - steady:.2f} s | {cold - new_model:.2f} s"
+    return f"| {n:,} | {p} | {rate:,.0f} | {against} | {overheads} |"
 
 
 def main() -> None:
     _ = bw.bootstrap  # import the libraries before the clock starts
-    print("| n | p | statsmodels, per s | bayeswork, per s | ratio | reading + MLE | compiling |")
+    print("Replicates a second, and how many times faster bayeswork is:\n")
+    peers = f"statsmodels | statsmodels, {CORES} processes"
+    print(f"| n | p | bayeswork | {peers} | reading and MLE | compiling |")
     print("|---|---|---|---|---|---|---|")
     with ProcessPoolExecutor(CORES, mp_context=get_context("spawn")) as pool:
         for size in SIZES:

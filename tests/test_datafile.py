@@ -25,8 +25,6 @@ FORMS = {
     "decimal commas": CLEAN.replace(",", ";").replace(".", ","),
     "tabs": CLEAN.replace(",", "\t"),
     "byte-order mark": CLEAN.encode("utf-8-sig"),
-    "utf-16": CLEAN.replace(",", "\t").encode("utf-16"),
-    "windows-1252": CLEAN.encode("cp1252"),
     "combining accents": normalize("NFD", CLEAN),
     "crlf": CLEAN.replace("\n", "\r\n"),
     "mixed line ends": CLEAN.replace("\n", "\r\n", 2),
@@ -105,7 +103,8 @@ def test_an_index_column_needs_no_name(read):
         ("x,y\n1,2\n3\n5,6\n", "Row 3 .* does not line up"),
         ("x,y\n1,2\n3,4\n\nSource: me\n", "Row 5 .*Source: me"),
         ('x,y\n1,a\n2,"b\n3,c\n', "row 3 .* quote"),
-        (b"PK\x03\x04\x14\x00\x00\x00\x08\x00\xff\xfe\x80" * 20, "not a text file"),
+        (b"PK\x03\x04\x14\x00\x00\x00\x08\x00\xff\xfe\x80" * 20, "not UTF-8 text"),
+        (CLEAN.encode("cp1252"), "Save it as CSV UTF-8"),
     ],
 )
 def test_a_doubtful_table_is_refused_with_its_cause(read, content, cause):

@@ -127,6 +127,12 @@ class CompiledModel:
         dims = self.snapshot.dims
         row_dims = {dims[name][0] for name in self.responses if dims.get(name)} - {None}
         lengths = {y.shape[:1] for y in self.responses.values() if y.ndim}
+        # A response with missing values is split in two, but the covariates still have every row.
+        lengths |= {
+            (len(y) + len(self.snapshot.initial[missing]),)
+            for name, y in self.responses.items()
+            if (missing := name.removesuffix("observed") + "unobserved") in self.snapshot.initial
+        }
 
         def has_rows(name: str, graph: Any) -> bool:
             if row_dims and dims.get(name):
@@ -174,7 +180,8 @@ class CompiledModel:
         if undeclared := [name for name in self.snapshot.potentials if name not in self.roles]:
             raise ModelError(
                 f"Is the Potential {listed(undeclared)} part of the prior or of the likelihood? "
-                f"Say which with potentials={{{undeclared[0]!r}: 'prior'}} or 'likelihood'.",
+                f"Say which with potentials={{{undeclared[0]!r}: 'prior'}} or 'likelihood' "
+                f"(on the command line, --potential {undeclared[0]}=prior).",
                 undeclared,
             )
         if not self._terms:

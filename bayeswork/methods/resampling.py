@@ -31,12 +31,11 @@ def cases(model: CompiledModel, maximum: Maximum) -> Resampler:
     def resample(rng: np.random.Generator, count: int) -> Objective:
         weights, first = np.empty((count, rows.count), np.float32), 0
         for stratum in rows.strata:
+            size = stratum.size
             for replicate, drawn in enumerate(
-                rng.integers(stratum.size, size=(count, stratum.size))
+                rng.integers(size, size=(count, size), dtype="int32")
             ):
-                weights[replicate, first : first + stratum.size] = np.bincount(
-                    drawn, minlength=stratum.size
-                )
+                weights[replicate, first : first + size] = np.bincount(drawn, minlength=size)
             first += stratum.size
         shared = len(rows.of_term) > rows.count  # some variables are measured on the same rows
         return replace(maximum.objective, weights=weights[:, rows.of_term] if shared else weights)

@@ -33,7 +33,7 @@ class Objective:
 
     def values(self, points: Floats, which: Indices) -> Floats:
         """The objective; -inf where it is undefined."""
-        lanes = lanes_for(self.length, most=64)
+        lanes = lanes_for(self.length, fewest=self.gradient_lanes // 2 or 1, most=64)
         values = self._run(_value, lanes, which, points)
         return np.where(np.isnan(values), -np.inf, values)
 
@@ -64,9 +64,10 @@ class Objective:
         """The gradient of each of the original data's terms, one a row."""
         return np.asarray(_scores(self.terms, point, self.responses))
 
-    def leverages(self, point: Floats, basis: Floats) -> Floats:
-        """Each term's share of the curvature, summed over the columns of a whitening basis."""
-        return np.asarray(_leverages(self.terms, point, basis, self.responses))
+    def influences(self, point: Floats, basis: Floats) -> tuple[Floats, jax.Array]:
+        """Each term's share of the curvature, and its slope along each column of the basis."""
+        leverages, slopes = _influences(self.terms, point, basis, self.responses)
+        return np.asarray(leverages), slopes
 
     def _run(self, kernel: Any, lanes: int, which: Indices, *arrays: Floats, **static: int) -> Any:
         def run(batch: Indices) -> Any:
@@ -131,11 +132,12 @@ def _scores(terms: Partial, point: jax.Array, responses: Any) -> Any:
 
 
 @compiled
-def _leverages(terms: Partial, point: jax.Array, basis: jax.Array, responses: Any) -> Any:
-    def add(total: jax.Array, direction: jax.Array) -> tuple[jax.Array, None]:
+def _influences(terms: Partial, point: jax.Array, basis: jax.Array, responses: Any) -> Any:
+    def add(total: jax.Array, direction: jax.Array) -> tuple[jax.Array, jax.Array]:
         def slope(at: jax.Array) -> Any:
             return jax.jvp(lambda x: terms(x, responses), (at,), (direction,))[1]
 
-        return total + jnp.abs(jax.jvp(slope, (point,), (direction,))[1]), None
+        slopes, curvatures = jax.jvp(slope, (point,), (direction,))
+        return total + jnp.abs(curvatures), slopes.astype(jnp.float32)
 
-    return jax.lax.scan(add, jnp.zeros_like(terms(point, responses)), basis.T)[0]
+    return jax.lax.scan(add, jnp.zeros_like(terms(point, responses)), basis.T)

@@ -7,6 +7,7 @@ vouched for; the rest are checked against their own Hessian, or solved afresh by
 
 from dataclasses import dataclass
 
+import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
@@ -14,8 +15,8 @@ from bayeswork.numerics.batching import Floats, Indices, Mask
 from bayeswork.numerics.objective import Objective
 from bayeswork.numerics.summit import Status, Summit, maximise
 
-# Steps are measured in the original fit's standard errors. The promise is 1e-3.
-TOLERANCE = 3e-4
+# On a bound for the error, in the original fit's standard errors. The promise is 1e-3.
+TOLERANCE = 7e-4
 MAX_ITERATIONS = 30
 # A direction spread over rows lighter than this cannot lose them all but once in e^20 resamples.
 HEAVY_LEVERAGE = 1 / 40
@@ -39,8 +40,11 @@ class Refitter:
         # From an edge there is no way back, so those coordinates restart from the inside.
         self.start = np.where(summit.culprits, start, summit.point)
         self.heavy: Floats | None = None  # None: so few rows that every one matters
+        self.contraction = 2.0  # the most that the error after a step can be, over the step
         if summit.status == Status.INTERIOR and original.length * HEAVY_LEVERAGE > len(start):
-            leverages = original.leverages(summit.point, summit.basis)
+            leverages, self.slopes = original.influences(summit.point, summit.basis)
+            # Resampling perturbs the whitened Hessian by about the root of the largest leverage.
+            self.contraction = min(3 * np.sqrt(leverages.max()), 2)
             self.heavy = np.where(leverages < HEAVY_LEVERAGE, 0, leverages)
 
     def __call__(self, replicates: Objective, count: int) -> Refits:
@@ -73,19 +77,25 @@ class Refitter:
 
         offsets, solved = np.zeros((count, size)), np.zeros(count, bool)
         active = np.arange(count)
-        gradient = gradients_at(offsets, active)
+        if self.heavy is None or replicates.weights is None:
+            gradient = gradients_at(offsets, active)
+        else:  # at the original maximum, a resample's gradient is a weighted sum of known slopes
+            gradient = np.asarray(jnp.inner(replicates.weights, self.slopes), float)
+        previous = np.full(count, np.nan)
         inverse = np.tile(np.eye(size), (count, 1, 1))
         for _ in range(MAX_ITERATIONS):
             step = np.matvec(inverse, gradient)
             length = np.linalg.norm(step, axis=1)
             step *= np.minimum(1, (2 + 2 * np.sqrt(size)) / length)[:, None]
             offsets[active] += step
-            done = np.maximum(length, np.linalg.norm(gradient, axis=1)) < TOLERANCE
+            length = np.maximum(length, np.linalg.norm(gradient, axis=1))
+            shrinkage = np.fmax(self.contraction, np.minimum(3 * length / previous, 2))
+            done = length * shrinkage < TOLERANCE
             solved[active[done]] = True
             going = ~done & np.isfinite(length)
             if not going.any():
                 break
-            active = active[going]
+            active, previous = active[going], length[going]
             step, before, inverse = step[going], gradient[going], inverse[going]
             gradient = gradients_at(offsets[active], active)
             _update_inverse(inverse, step, before - gradient)
