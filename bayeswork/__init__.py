@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from bayeswork.assess.criteria import loo, waic
     from bayeswork.assess.predictive import PredictiveCheck, check
     from bayeswork.methods.bootstrap import bootstrap
+    from bayeswork.methods.em import em
     from bayeswork.methods.gibbs import gibbs
     from bayeswork.methods.mle import mle
     from bayeswork.methods.nuts import nuts
@@ -27,6 +28,7 @@ __all__ = [
     "analyze",
     "bootstrap",
     "check",
+    "em",
     "gibbs",
     "loo",
     "mle",
@@ -42,6 +44,7 @@ _HOMES = {
     "analyze": "analysis",
     "bootstrap": "methods.bootstrap",
     "check": "assess.predictive",
+    "em": "methods.em",
     "gibbs": "methods.gibbs",
     "loo": "assess.criteria",
     "mle": "methods.mle",

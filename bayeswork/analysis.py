@@ -57,10 +57,11 @@ class Analysis(Displayed):
     def summary(self, prob: float = 0.95) -> pd.DataFrame:
         """A row for each parameter and method, with the columns of `fit.summary()`.
 
-        A method that could not answer has NaN, and its `reason`.
+        A method that could not answer has NaN, and its `reason`. Latent variables, which have no
+        MLE, are in the samplers' own summaries.
         """
         parts = {method: fit.summary(prob) for method, fit in self.fits.items()}
-        parameters = next(iter(parts.values())).index
+        parameters = tables.shared_labels(parts.values())
         parts |= {m: pd.DataFrame({"reason": why}, parameters) for m, why in self.skipped.items()}
         table = pd.concat(parts, names=["method"]).swaplevel()
         methods = [method for method in METHODS if method in parts]
@@ -80,6 +81,12 @@ class Analysis(Displayed):
             .where(fit.interval().notnull().all("ci_bound"))
             for method, fit in self.fits.items()
         }
+        shared = [
+            name
+            for name in next(iter(posteriors.values()))
+            if all(name in p for p in posteriors.values())
+        ]
+        posteriors = {method: posterior[shared] for method, posterior in posteriors.items()}
         count = min(each.sizes["chain"] * each.sizes["draw"] for each in posteriors.values())
         return {
             method: xr.DataTree.from_dict({"posterior": _thinned(posterior, count)})
@@ -210,9 +217,16 @@ def analyze(
     posterior = next((fit for fit in fits.values() if isinstance(fit, PosteriorFit)), None)
     lead = posterior or next(iter(fits.values()))
     checked = attempt("predictive check", lambda: check(lead, random_seed=streams["check"]))
-    estimates = posterior and attempt("WAIC or LOO", lambda: criteria.waic_and_loo(posterior))
+    scored = posterior and attempt("WAIC or LOO", lambda: criteria.by_unit(posterior))
+    estimates = criteria.waic_and_loo(scored) if scored else {}
     findings += checked.findings if checked else []
-    findings += criteria.criteria_findings(lead, estimates) if estimates else []
+    findings += criteria.criteria_findings(scored, estimates) if scored else []
+    if scored and "mle" in fits and scored.unit != fits["mle"].unit:
+        message = (
+            "AIC and LOO answer different questions here. AIC integrates the latent variables "
+            "out, and LOO and WAIC predict a new row given them. Compare only like with like."
+        )
+        findings.append(Finding("criteria_differ_in_unit", (), message))
     if methods is None and "gibbs" not in chosen:
         message = "Gibbs sampling was not run, because no conditionals were given."
         findings.append(Finding("no_conditionals", (), message))
@@ -221,11 +235,11 @@ def analyze(
         fits=fits,
         skipped={method: str(error) for method, error in errors.items()},
         check=checked,
-        criteria=criteria.criteria_table(fits.get("mle"), estimates or {}, lead.method),
+        criteria=criteria.criteria_table(fits.get("mle"), estimates, scored or lead),
         findings=findings,
         curve=fitted_curve(fits) if checked else None,
         tree=_joint_tree(
-            lead, fits, checked, criteria.log_likelihood_group(lead) if estimates else None
+            lead, fits, checked, criteria.log_likelihood_group(scored) if scored else None
         ),
         random_seed=seed,
         model_text=model.str_repr().replace("Data(<shared>)", "Data"),

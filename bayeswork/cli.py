@@ -23,7 +23,7 @@ BOOTSTRAP_KINDS = ("cases", "parametric")
 
 # What the JSON says of each fit that has it.
 FACTS = (
-    *("unit", "loglik", "k", "n", "aic", "aicc", "bic"),
+    *("unit", "integrated", "loglik", "k", "n", "aic", "aicc", "bic"),
     *("kind", "draws", "failed", "divergences", "steps"),
 )
 MAX_COUNT = 10**7  # more is a slip of the finger, and would fill the memory

@@ -165,3 +165,55 @@ PLAIN_CASES = [
 
 def codes(result):
     return [finding.code for finding in result.findings]
+
+
+def faithful_mixture():
+    with pm.Model() as model:
+        w = pm.Beta("w", 1, 1)
+        mu, sigma = pm.Normal("mu", 0, 100, shape=2), pm.HalfNormal("sigma", 10, shape=2)
+        pm.NormalMixture("y", [w, 1 - w], mu, sigma, observed=load("faithful")["waiting"])
+    return model
+
+
+def sleepstudy_intercept():
+    data = load("sleepstudy")
+    subject = pd.factorize(data["Subject"])[0]
+    with pm.Model() as model:
+        mean = linear_predictor(with_intercept(data["Days"]))
+        u = pm.Normal("u", 0, pm.HalfNormal("sd", 10), shape=18)
+        pm.Normal("y", mean + u[subject], pm.HalfNormal("sigma", 10), observed=data["Reaction"])
+    return model
+
+
+def sleepstudy_slope():
+    data = load("sleepstudy")
+    subject, X = pd.factorize(data["Subject"])[0], with_intercept(data["Days"])
+    with pm.Model() as model:
+        mean = linear_predictor(X)
+        sd, corr = pm.HalfNormal("sd", 10, shape=2), pm.Uniform("corr", -1, 1)
+        chol = sd[:, None] * pm.math.stack([[1, 0], [corr, pm.math.sqrt(1 - corr**2)]])
+        u = pm.Normal("z", shape=(18, 2)) @ chol.T
+        mean += (X * u[subject]).sum(axis=1)
+        pm.Normal("y", mean, pm.HalfNormal("sigma", 10), observed=data["Reaction"])
+    return model
+
+
+def cbpp_nagq25():
+    data = load("cbpp")
+    with pm.Model() as model:
+        eta = linear_predictor(design(data, "cbpp_nagq25", ["sd_herd"]))
+        u = pm.HalfNormal("sd_herd") * pm.Normal("z", shape=15)
+        herd = data["herd"].to_numpy() - 1
+        pm.Binomial("y", data["size"], logit_p=eta + u[herd], observed=data["incidence"])
+    return model
+
+
+def cbpp_nagq1():
+    return cbpp_nagq25()
+
+
+LATENT_CASES = [faithful_mixture, sleepstudy_intercept, sleepstudy_slope, cbpp_nagq25, cbpp_nagq1]
+
+
+def close(actual, expected, digits=6):
+    np.testing.assert_allclose(np.asarray(actual, float), expected, rtol=0, atol=10.0**-digits)

@@ -10,9 +10,23 @@ def values(mapping):
     return np.array(list(mapping.values()), float)
 
 
-@pytest.mark.parametrize("case", cases.PLAIN_CASES, ids=lambda case: case.__name__)
+@pytest.mark.parametrize(
+    "case", cases.PLAIN_CASES + cases.LATENT_CASES, ids=lambda case: case.__name__
+)
 def test_mle_matches_r(case):
-    answer, fit = ANSWERS[case.__name__], bw.mle(case())
+    nodes = 1 if case is cases.cbpp_nagq1 else None
+    assert_matches(bw.mle(case(), quadrature_nodes=nodes), ANSWERS[case.__name__])
+
+
+def test_frequency_weights_stand_for_repeated_rows():
+    model, counts = cases.housing_ordinal(expand=False), cases.load("housing")["Freq"]
+    answer = ANSWERS["housing_ordinal"]
+    assert_matches(bw.mle(model, weights=counts), answer)
+    replicates = bw.bootstrap(model, weights=counts, random_seed=0)
+    np.testing.assert_allclose(replicates.summary()["se"], values(answer["hc0"]), rtol=0.06)
+
+
+def assert_matches(fit, answer):
     table, se = fit.summary(), values(answer["se"])
     np.testing.assert_allclose(table["estimate"] / se, values(answer["estimate"]) / se, 0, 1e-6)
     np.testing.assert_allclose(table["se"], se, rtol=1e-5)
@@ -20,6 +34,15 @@ def test_mle_matches_r(case):
     assert (fit.k, fit.n) == (answer["k"], answer["n"])
     assert (fit.aic, fit.bic) == pytest.approx((answer["aic"], answer["bic"]), abs=1e-6)
     assert fit.findings == []
+
+    limits = fit.summary(method="profile")[["lower", "upper"]]
+    np.testing.assert_allclose(
+        limits / se[:, None], values(answer["profile"]) / se[:, None], 0, 1e-3
+    )
+    if answer["hc0"]:
+        np.testing.assert_allclose(
+            fit.summary(method="sandwich")["se"], values(answer["hc0"]), 1e-5
+        )
 
 
 @pytest.mark.parametrize(

@@ -6,9 +6,8 @@ from scipy import special, stats
 
 import bayeswork as bw
 import cases
-from bayeswork.graph.compiled import read
 from bayeswork.methods import resampling
-from bayeswork.methods.maximum import find_maximum
+from bayeswork.methods.maximum import maximise_likelihood
 from bayeswork.numerics import batching
 from bayeswork.numerics.refit import Refitter
 from bayeswork.numerics.summit import Status
@@ -17,10 +16,9 @@ from cases import FIVE, LINE_X, codes, logistic, regression, with_intercept
 
 def refits_of(model, kind, count):
     """Replicate problems and their solutions, so that each can be solved again independently."""
-    reading = read(model)
-    maximum = find_maximum(reading, None)
+    reading, maximum = maximise_likelihood(model)
     replicates = resampling.KINDS[kind](reading, maximum)(np.random.default_rng(0), count)
-    refit = Refitter(maximum.objective, maximum.summit, maximum.start, reading.space.bounded)
+    refit = Refitter(maximum.objective, maximum.summit, maximum.inside, reading.space.bounded)
     return replicates, refit(replicates, count)
 
 

@@ -7,11 +7,8 @@ import pytest
 from scipy import optimize, special, stats
 
 import bayeswork as bw
-from cases import FIVE, LINE_X, LINE_Y, codes, line, logistic, regression, with_intercept
-
-
-def close(actual, expected, digits=6):
-    np.testing.assert_allclose(np.asarray(actual, float), expected, rtol=0, atol=10.0**-digits)
+import cases
+from cases import FIVE, LINE_X, LINE_Y, close, codes, line, logistic, regression, with_intercept
 
 
 def test_line_counts_sigma_and_uses_the_observed_information():
@@ -103,6 +100,7 @@ def test_no_successes_put_p_on_its_boundary():
     assert fit.estimate["p"] == 0
     assert np.isnan(fit.se["p"])
     close(fit.loglik, 0, 9)
+    close(fit.interval(method="profile")["p"], [0, 0.147908])
 
 
 def test_underdispersed_counts_reach_the_poisson_limit():
@@ -113,6 +111,30 @@ def test_underdispersed_counts_reach_the_poisson_limit():
     assert fit.estimate["alpha"] == np.inf
     close([fit.estimate["mean"], fit.se["mean"], fit.loglik], [3.75, 0.684653, -13.222310])
     assert codes(fit) == ["boundary"]
+    lower, upper = fit.interval(method="profile")["alpha"].to_numpy()
+    at_lower = stats.nbinom.logpmf([3, 4, 3, 5, 4, 3, 4, 4], lower, lower / (lower + 3.75)).sum()
+    close([2 * (fit.loglik - at_lower), upper], [3.841459, np.inf], 4)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_shape_near_its_limit_loses_no_digits(seed):
+    rng = np.random.default_rng(seed)
+    counts, values = rng.poisson(4, 100), rng.normal(size=100)
+    with pm.Model() as negative_binomial:
+        pm.NegativeBinomial("y", pm.HalfNormal("mu"), pm.HalfNormal("shape"), observed=counts)
+    with pm.Model() as student:
+        pm.StudentT("y", pm.HalfNormal("shape"), mu=0, sigma=pm.HalfNormal("s"), observed=values)
+
+    fit = bw.mle(negative_binomial)
+    shape, mean = fit.estimate["shape"].item(), counts.mean()
+    assert np.isfinite(shape) == (counts.var() > mean)
+    law = stats.nbinom(shape, shape / (shape + mean)) if shape < np.inf else stats.poisson(mean)
+    close(fit.loglik, law.logpmf(counts).sum(), 8)
+
+    fit = bw.mle(student)
+    shape, scale = fit.estimate["shape"].item(), fit.estimate["s"].item()
+    assert np.isfinite(shape) == (np.mean(values**4) > 3 * np.mean(values**2) ** 2)
+    close(fit.loglik, stats.t.logpdf(values, shape, scale=scale).sum(), 8)
 
 
 def test_an_empty_category_is_zero_and_leaves_the_others_their_errors():
@@ -281,3 +303,99 @@ def test_a_probability_above_one_has_no_density():
         p = pm.Normal("b", 0.1) * pt.as_tensor([1.0, 1, 1, 2])
         pm.Bernoulli("y", p, observed=[0, 0, 0, 1])
     close(bw.mle(model).estimate["b"], 0.25)
+
+
+@pytest.mark.parametrize("bound", [100, 1000])
+def test_a_wide_uniform_prior_does_not_hide_separation(bound):
+    with pm.Model() as model:
+        a, b = pm.Uniform("a", -bound, bound), pm.Uniform("b", -bound, bound)
+        pm.Bernoulli("y", logit_p=a + b * LINE_X, observed=[0, 0, 0, 1, 1, 1])
+    with pytest.raises(bw.EstimationError, match="a and b go to infinity"):
+        bw.mle(model)
+
+
+def test_a_wide_uniform_prior_does_not_bend_a_collinear_ridge():
+    data = cases.load("longley")
+    with pm.Model() as model:
+        mean = cases.design(data, "longley_lm", ["sigma"]) @ pm.Uniform("b", -1e7, 1e7, shape=7)
+        pm.Normal("y", mean, pm.Uniform("sigma", 0, 100), observed=data["Employed"])
+    close(bw.mle(model).loglik, cases.ANSWERS["longley_lm"]["loglik"])
+
+
+def test_a_nonlinear_mean_is_found_from_priors_centred_on_a_plateau():
+    data = cases.load("puromycin")
+    conc = data["conc"].to_numpy()
+    with pm.Model() as model:
+        mean = pm.Flat("Vm") * conc / (pm.Flat("K") + conc)
+        pm.Normal("y", mean, pm.HalfFlat("sigma"), observed=data["rate"])
+    close(bw.mle(model).loglik, cases.ANSWERS["puromycin_nls"]["loglik"])
+
+
+@pytest.mark.parametrize(("y", "b"), [(FIVE, 0.64), (FIVE[:4], 0.75)])
+def test_a_kink_has_an_estimate_and_no_curvature(y, b):
+    with pm.Model() as model:
+        pm.Laplace("y", pm.Normal("mu"), pm.HalfNormal("b"), observed=y)
+    fit = bw.mle(model)
+    close([fit.estimate["b"], fit.loglik], [b, -len(y) * (1 + np.log(2 * b))])
+    close(np.abs(y - fit.estimate["mu"].item()).mean(), b)
+    assert fit.summary()[["se", "lower", "upper"]].isna().all(axis=None)
+    assert codes(fit) == ["kinked_likelihood"]
+    for limit in fit.interval(method="profile")["mu"].to_numpy():
+        close(2 * len(y) * np.log(np.abs(y - limit).mean() / b), 3.841459, 3)
+
+
+def test_quantile_regression_is_the_linear_programme():
+    rng = np.random.default_rng(0)
+    X = with_intercept(rng.normal(2000, 10, 200), *rng.normal(size=(3, 200)))
+    y = X @ [-500, 0.3, 1, 2, 3] + rng.standard_t(3, 200)
+    with pm.Model() as model:
+        pm.AsymmetricLaplace(
+            "y", q=0.75, mu=X @ pm.Flat("beta", shape=5), b=pm.HalfFlat("b"), observed=y
+        )
+    dual = optimize.linprog(-y, A_eq=X.T, b_eq=np.zeros(5), bounds=(-0.25, 0.75))
+    np.testing.assert_allclose(bw.mle(model).estimate["beta"], -dual.eqlin.marginals, rtol=1e-5)
+    replicates = bw.bootstrap(model, draws=100, random_seed=0)
+    assert replicates.failed == 0
+    assert 0.08 < replicates.se["beta"][2] < 0.2
+
+
+def test_a_support_that_depends_on_the_parameter():
+    y = [0.8, 2.3, 3.1, 4.7, 1.6]
+    with pm.Model() as model:
+        pm.Uniform("y", 0, pm.HalfNormal("theta", 1), observed=y)
+    fit = bw.mle(model)
+    close([fit.estimate["theta"], fit.loglik, fit.se["theta"]], [4.7, -7.737813, np.nan])
+    with pytest.raises(bw.EstimationError, match="bootstrap is not valid"):
+        bw.bootstrap(model)
+    with pm.Model() as both_ends:
+        pm.Uniform("y", pm.Normal("a"), pm.Normal("b", 10), observed=y)
+    with pytest.raises(bw.EstimationError, match=r"Uniform\(a, b\)"):
+        bw.mle(both_ends)
+
+
+def test_a_changepoint_is_maximised_over_by_enumeration():
+    rng = np.random.default_rng(0)
+    y = rng.poisson(np.where(np.arange(60) < 25, 3, 1))
+    with pm.Model() as model:
+        rates, change = pm.Exponential("rate", 1, shape=2), pm.DiscreteUniform("change", 1, 59)
+        pm.Poisson("y", pm.math.switch(np.arange(60) < change, rates[0], rates[1]), observed=y)
+    by_change = [
+        sum(stats.poisson.logpmf(part, part.mean()).sum() for part in (y[:i], y[i:]))
+        for i in range(1, 60)
+    ]
+    fit = bw.mle(model)
+    close(
+        [fit.estimate["change"], fit.loglik, fit.k], [np.argmax(by_change) + 1, max(by_change), 3]
+    )
+    assert np.isnan(fit.se["change"])
+    assert codes(fit) == ["discrete_parameter"]
+
+
+def test_a_step_function_has_no_delta_method_error():
+    with pm.Model() as model:
+        mu = pm.Normal("mu")
+        pm.Deterministic("above", mu > 12)
+        pm.Normal("y", mu, 1, observed=FIVE)
+    fit = bw.mle(model)
+    close([fit.estimate["above"], fit.se["above"]], [1, np.nan])
+    assert codes(fit) == ["step_function"]

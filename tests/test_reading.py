@@ -48,11 +48,6 @@ def test_latent_variables_are_told_from_parameters(make, latent):
     assert list(read(effects(make)).latent) == latent
 
 
-def test_a_model_with_latent_variables_has_no_mle():
-    with pytest.raises(bw.ModelError, match=r"latent variables \(u, since"):
-        bw.mle(effects(lambda sigma: (z() * tau())[GROUP]))
-
-
 def test_a_nan_covariate_is_refused_with_its_row():
     model = line(x=np.where(np.arange(6) == 4, np.nan, LINE_X))
     for method in (bw.mle, bw.nuts):

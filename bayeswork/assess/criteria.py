@@ -1,6 +1,7 @@
 """WAIC and PSIS-LOO: how well the posterior is expected to predict a new row."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from arviz_stats.utils import ELPDData, ELPDDataLOO
 from scipy.special import logsumexp
 
 from bayeswork.errors import Finding, ModelError, listed
+from bayeswork.graph.marginal import marginal_of
 from bayeswork.graph.quantities import labelled
 from bayeswork.methods.options import Potentials
 from bayeswork.methods.posterior import as_fit
@@ -26,44 +28,82 @@ MIN_DRAWS = 100
 
 
 def waic(
-    fit: Fit | xr.DataTree, *, model: pm.Model | None = None, potentials: Potentials = None
+    fit: Fit | xr.DataTree,
+    *,
+    model: pm.Model | None = None,
+    latent: Sequence[str] | None = None,
+    potentials: Potentials = None,
 ) -> ELPDData:
     """The widely applicable information criterion, on ArviZ's log scale.
 
-    `-2 * elpd` is on the scale of AIC. `fit` is a posterior fit, or a tree with its `model`.
+    `-2 * elpd` is on the scale of AIC. `fit` is a posterior fit, or a tree with its `model`. As
+    for AIC, group effects are integrated out and the unit is the group; `latent=[]` keeps rows.
     """
-    posterior = _posterior(as_fit(fit, model, potentials))
+    posterior = by_unit(as_fit(fit, model, potentials), latent)
     return _waic_result(posterior, *_by_row(posterior, _waic_terms)[0])
 
 
 def loo(
-    fit: Fit | xr.DataTree, *, model: pm.Model | None = None, potentials: Potentials = None
+    fit: Fit | xr.DataTree,
+    *,
+    model: pm.Model | None = None,
+    latent: Sequence[str] | None = None,
+    potentials: Potentials = None,
 ) -> ELPDData:
     """Leave-one-out cross-validation by ArviZ's Pareto-smoothed importance sampling.
 
-    The same as `az.loo`, but the log-likelihood of every row at every draw is never held whole.
+    The same as `az.loo`, but the log-likelihood of every unit at every draw is never held whole.
+    The options are those of `waic`.
     """
-    posterior = _posterior(as_fit(fit, model, potentials))
+    posterior = by_unit(as_fit(fit, model, potentials), latent)
     return _loo_result(posterior, *_by_row(posterior, _loo_terms(posterior))[0])
 
 
-def waic_and_loo(fit: PosteriorFit) -> dict[str, ELPDData]:
-    """Both, from one pass over the log-likelihood."""
-    for_waic, for_loo = _by_row(_posterior(fit), _waic_terms, _loo_terms(fit))
+def waic_and_loo(fit: Fit) -> dict[str, ELPDData]:
+    """Both, from one pass over the log-likelihood of a fit that `by_unit` returned."""
+    for_waic, for_loo = _by_row(fit, _waic_terms, _loo_terms(fit))
     return {"waic": _waic_result(fit, *for_waic), "loo": _loo_result(fit, *for_loo)}
 
 
+def by_unit(fit: Fit, latent: Sequence[str] | None = None) -> Fit:
+    """The posterior, with its latent variables integrated out if that leaves units to leave out."""
+    if not isinstance(fit, PosteriorFit):
+        raise TypeError(f"WAIC and LOO need a posterior, not the {fit.method} fit. Use its AIC.")
+    if _sample_size(fit) < MIN_DRAWS:
+        raise ModelError(f"WAIC and LOO need at least {MIN_DRAWS} posterior draws.")
+    model = fit.source.model
+    rows = model.likelihood_rows()
+    if rows.indivisible and (rows.n > rows.count or rows.count == 1):
+        raise ModelError(
+            f"WAIC and LOO leave out one row at a time, but the likelihood of "
+            f"{listed(rows.indivisible)} is one joint term.",
+            rows.indivisible,
+        )
+    try:
+        marginal = marginal_of(model, latent)
+    except ModelError:
+        if latent is not None:
+            raise
+        return fit
+    if marginal.rows.indivisible:
+        return fit
+    draws = {name: fit.source.draws[name] for name in marginal.space.values}
+    return replace(
+        fit, unit=marginal.rows.unit, source=replace(fit.source, model=marginal, draws=draws)
+    )
+
+
 def criteria_table(
-    mle: Fit | None, estimates: Mapping[str, ELPDData], sampler: str
+    mle: Fit | None, estimates: Mapping[str, ELPDData], posterior: Fit
 ) -> pd.DataFrame:
     """Every criterion on the deviance scale, with its SE and its count of parameters."""
     rows = {}
     if isinstance(mle, LikelihoodFit):
         for name in ("aic", "aicc", "bic"):
-            rows[name] = getattr(mle, name), np.nan, float(mle.k), "mle"
+            rows[name] = getattr(mle, name), np.nan, float(mle.k), "mle", mle.unit
     for name, result in estimates.items():
-        rows[name] = -2 * result.elpd, 2 * result.se, result.p, sampler
-    columns = ["value", "se", "parameters", "method"]
+        rows[name] = -2 * result.elpd, 2 * result.se, result.p, posterior.method, posterior.unit
+    columns = ["value", "se", "parameters", "method", "unit"]
     return pd.DataFrame.from_dict(rows, orient="index", columns=columns).rename_axis("criterion")
 
 
@@ -74,10 +114,11 @@ def criteria_findings(fit: Fit, estimates: Mapping[str, ELPDData]) -> list[Findi
         pareto_k = result.pareto_k.to_numpy()
         bad = np.flatnonzero(np.isin(rows.of_term, np.flatnonzero(pareto_k > result.good_k)))
         places = [rows.locate(term) for term in bad]
+        row = "the group that begins at row" if rows.n > rows.count else "row"
         message = (
             f"LOO and WAIC are unreliable: Pareto k reaches {np.nanmax(pareto_k):.2f}, above "
-            f"{result.good_k:.2f}, in {listed(f'row {row} of {name}' for name, row in places)} "
-            "(counting from 0). Leaving such a row out would move the posterior a long way, so "
+            f"{result.good_k:.2f}, in {listed(f'{row} {i} of {name}' for name, i in places)} "
+            "(counting from 0). Leaving such a unit out would move the posterior a long way, so "
             "check it, or try a likelihood with heavier tails."
         )
         return [Finding("high_pareto_k", tuple(dict.fromkeys(name for name, _ in places)), message)]
@@ -88,21 +129,6 @@ def criteria_findings(fit: Fit, estimates: Mapping[str, ELPDData]) -> list[Findi
         )
         return [Finding("waic_unreliable", (), message)]
     return []
-
-
-def _posterior(fit: Fit) -> PosteriorFit:
-    if not isinstance(fit, PosteriorFit):
-        raise TypeError(f"WAIC and LOO need a posterior, not the {fit.method} fit. Use its AIC.")
-    rows = fit.source.model.likelihood_rows()
-    if rows.n > rows.count or rows.count == 1:
-        raise ModelError(
-            f"WAIC and LOO leave out one row at a time, but the likelihood of "
-            f"{listed(rows.indivisible)} is one joint term.",
-            rows.indivisible,
-        )
-    if _sample_size(fit) < MIN_DRAWS:
-        raise ModelError(f"WAIC and LOO need at least {MIN_DRAWS} posterior draws.")
-    return fit
 
 
 def _sample_size(fit: Fit) -> int:
@@ -116,11 +142,8 @@ def _blocks(fit: Fit) -> Iterator[Floats]:
     for stratum in model.rows.strata:
         for first in range(0, stratum.size, length):
             rows = slice(first, min(first + length, stratum.size))
-            cost = rows.stop - rows.start
-            terms = [
-                map_draws(model.loglik_of_rows(name, rows), draws, cost) for name in stratum.names
-            ]
-            yield np.ascontiguousarray(np.sum(terms, axis=0).T)
+            cost = model.overhead + rows.stop - rows.start
+            yield map_draws(model.loglik_of_rows(stratum.names, rows), draws, cost).T.copy()
 
 
 def _by_row(fit: Fit, *statistics: Callable[[Floats], Floats]) -> list[Floats]:
@@ -183,10 +206,15 @@ def log_likelihood_group(fit: Fit) -> xr.Dataset | None:
     model, chains = fit.source.model, fit.tree["posterior"].sizes["chain"]
     if len(model.rows.of_term) * _sample_size(fit) > BLOCK_CELLS:
         return None
+    if model.integrated:
+        terms = np.concatenate(list(_blocks(fit))).T.reshape(chains, -1, model.rows.count)
+        return xr.Dataset({" and ".join(model.rows.shapes): (("chain", "draw", "unit"), terms)})
     arrays = {}
     for name, shape in model.rows.shapes.items():
         size = int(np.prod(shape))
-        terms = map_draws(model.loglik_of_rows(name, slice(0, size)), dict(fit.source.draws), size)
+        terms = map_draws(
+            model.loglik_of_rows([name], slice(0, size)), dict(fit.source.draws), size
+        )
         arrays[name] = labelled(
             model.snapshot, name, terms.reshape(chains, -1, *shape), ("chain", "draw")
         )

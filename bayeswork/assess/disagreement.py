@@ -7,7 +7,7 @@ import pandas as pd
 from scipy.special import ndtri
 
 from bayeswork.errors import Finding, listed
-from bayeswork.present.tables import TITLES, sampler_gaps, varies
+from bayeswork.present.tables import TITLES, sampler_gaps, shared_labels, varies
 from bayeswork.results import BootstrapFit, Fit
 
 # Smaller differences than these seldom change a conclusion.
@@ -19,6 +19,8 @@ FALSE_ALARM = 0.001
 def disagreements(fits: Mapping[str, Fit]) -> list[Finding]:
     """Compare each pair of methods that ought to agree."""
     tables = {method: fit.summary().assign(variable=_owners(fit)) for method, fit in fits.items()}
+    shared = shared_labels(tables.values())
+    tables = {method: table.loc[shared] for method, table in tables.items()}
     varying = pd.concat(map(varies, tables.values()))
     tables = {method: t[varying.groupby(level=0).any()[t.index]] for method, t in tables.items()}
     sampler = next((method for method in ("nuts", "gibbs") if method in fits), None)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from bayeswork.assess.discrepancies import ONE_SIDED, response_kind, statistics_for
 from bayeswork.assess.simulation import simulate
-from bayeswork.errors import Finding, listed
+from bayeswork.errors import Finding, ModelError, listed
 from bayeswork.graph.quantities import labelled
 from bayeswork.methods.options import Potentials, Seed, require_count
 from bayeswork.methods.posterior import as_fit
@@ -121,6 +121,8 @@ def check(
     """
     fit = as_fit(fit, model, potentials)
     source, responses = fit.source, fit.source.model.responses
+    if source.is_weighted:
+        raise ModelError("A predictive check needs a row for each individual, not weights.")
     available = len(next(iter(source.draws.values())))
     source.model.likelihood_rows()  # refuses a model with no likelihood, or with an unknown one
     size = sum(y.size for y in responses.values()) or 1
@@ -177,7 +179,9 @@ def check(
         "observed_data": observed_data(source.model),
     }
     return PredictiveCheck(
-        kind={"mle": "plug-in", "bootstrap": "bootstrap"}.get(fit.method, "posterior"),
+        kind={"mle": "plug-in", "em": "plug-in", "bootstrap": "bootstrap"}.get(
+            fit.method, "posterior"
+        ),
         tree=xr.DataTree.from_dict(groups),
         responses=kinds,
         observed=table_of({name: y[None] for name, y in responses.items()}).iloc[0],

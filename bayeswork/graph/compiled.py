@@ -3,6 +3,7 @@
 import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -12,10 +13,10 @@ from jax.tree_util import Partial
 from numpy.typing import NDArray
 from pytensor.compile import SharedVariable
 from pytensor.graph import Constant, ancestors
-from pytensor.tensor.random.type import RandomType
 
 from bayeswork.errors import ModelError, listed
 from bayeswork.graph.latent import find_latent
+from bayeswork.graph.mixture import complete_density, mixes_components
 from bayeswork.graph.quantities import Quantities
 from bayeswork.graph.rows import Rows
 from bayeswork.graph.simulator import Simulator
@@ -29,43 +30,70 @@ type Roles = Mapping[str, str]
 class CompiledModel:
     """A model as a few pure JAX functions and a simulator. Each is built when first used."""
 
-    def __init__(self, model: pm.Model, roles: Roles) -> None:
-        self.snapshot = snapshot = Snapshot(model)
-        self.roles = _checked_roles(snapshot, roles)
+    #: How each variable that is no part of `space` was integrated out.
+    integrated: Mapping[str, str] = MappingProxyType({})
+    #: How many numbers an evaluation of `loglik` holds beyond its terms.
+    overhead = 0
+
+    def __init__(self, snapshot: Snapshot, roles: Roles, without: Sequence[str] = ()) -> None:
+        self.snapshot, self.roles = snapshot, _checked_roles(snapshot, roles)
         self.responses = snapshot.responses
         self._terms = {name: snapshot.densities[name] for name in snapshot.observed} | {
             name: graph
             for name, graph in snapshot.potentials.items()
             if roles.get(name) == "likelihood"
         }
-        self.space = Space(snapshot, _parameters(snapshot))
+        if not (names := [name for name in _parameters(snapshot) if name not in without]):
+            raise ModelError("The model has no parameters, so there is nothing to estimate.")
+        self.space = Space(snapshot, names)
         self._quantities: dict[tuple[str, ...], Quantities] = {}
 
     @cached_property
     def loglik(self) -> Partial:
         """(point, responses) -> the log-likelihood's terms, one for each row."""
+        terms = flat(self.space.at_point(self.likelihood_terms()).values())
+        if discrete := self.space.coordinates(self.space.discrete).tolist():
+            # Zero at every whole number, this makes each value a maximum that an ascent stays at.
+            terms -= ((self.space.point - pt.round(self.space.point))[discrete] ** 2).sum()
+        return self.of_point_and_responses(terms)
+
+    @cached_property
+    def complete(self) -> Partial | None:
+        """For a mixture, (point, responses) -> log p(row, label) as a (row, component) matrix."""
+        graph = complete_density(self.snapshot, self.likelihood_terms(), self.shapes)
+        if graph is None:
+            return None
+        return self.of_point_and_responses(self.space.at_point({"complete": graph})["complete"])
+
+    @property
+    def is_mixture(self) -> bool:
+        """Whether the rows fall into components that the data must tell apart."""
+        return any(map(mixes_components, self.snapshot.observed.values()))
+
+    def of_point_and_responses(self, graph: Any) -> Partial:
+        """Convert a graph of `space.point` and the responses' placeholders."""
         responses = {name: self.snapshot.values[name] for name in self.responses}
-        terms = self.space.at_point(self._likelihood_terms())
-        return to_jax([self.space.point, responses], _flat(terms.values()))
+        return to_jax([self.space.point, responses], graph)
 
     @cached_property
     def log_posterior(self) -> Partial:
         """(point, {}) -> terms that sum to the log posterior density of the point."""
         terms = self.space.at_point(self._joint_terms())
-        return to_jax([self.space.point, {}], _flat([*terms.values(), self.space.log_jacobian]))
+        jacobians = self.space.log_jacobians.values()
+        return to_jax([self.space.point, {}], flat([*terms.values(), *jacobians]))
 
     @cached_property
     def log_joint(self) -> Partial:
         """{name: natural value} -> the log of prior times likelihood."""
-        return to_jax([self.space.values], _flat(self._joint_terms().values()).sum())
+        return to_jax([self.space.values], flat(self._joint_terms().values()).sum())
 
-    def loglik_of_rows(self, name: str, rows: slice) -> Partial:
-        """{name: natural value} -> some rows' terms of one variable.
+    def loglik_of_rows(self, names: Sequence[str], rows: slice) -> Partial:
+        """{name: natural value} -> the terms of some rows that the named variables share.
 
         PyTensor pushes the slice down to the data, so the other rows cost nothing.
         """
-        terms = self.with_responses(self._likelihood_terms())[name]
-        return to_jax([self.space.values], (terms if terms.ndim == 1 else terms.ravel())[rows])
+        terms = self.with_responses(self.likelihood_terms())
+        return to_jax([self.space.values], sum(flat([terms[name]])[rows] for name in names))
 
     @cached_property
     def rows(self) -> Rows:
@@ -74,31 +102,32 @@ class CompiledModel:
 
     def likelihood_rows(self) -> Rows:
         """`rows`, for uses that need to know the whole likelihood and not just the joint."""
-        self._likelihood_terms()
+        self.likelihood_terms()
         return self.rows
 
     @cached_property
-    def latent(self) -> dict[str, str]:
-        """The latent variables, each with the reason why it is one."""
-        terms = list(self._likelihood_terms().values())
+    def latent(self) -> list[str]:
+        """The variables that belong to the likelihood, and are to be integrated out of it."""
+        terms = list(self.likelihood_terms().values())
         return find_latent(self.snapshot, list(self.space.values), terms)
 
     @cached_property
     def unused(self) -> list[str]:
         """The free variables that the log-likelihood does not depend on."""
-        used = self.snapshot.uses(self._likelihood_terms().values())
+        priors = [self.snapshot.densities[name] for name in self.integrated]
+        used = self.snapshot.uses([*self.likelihood_terms().values(), *priors])
         return [name for name in self.space.values if name not in used]
 
     @cached_property
     def simulator(self) -> Simulator:
         """Draws new responses, given `simulator_arguments`."""
-        if opaque := [name for name in self._likelihood_terms() if name not in self.responses]:
+        if opaque := [name for name in self.likelihood_terms() if name not in self.responses]:
             raise ModelError(
                 f"The likelihood includes the Potential {listed(opaque)}, from which no data can "
                 "be drawn. Write that part as an observed variable (pm.Censored, pm.CustomDist).",
                 opaque,
             )
-        random = self.snapshot.given(self.snapshot.observed, self.snapshot.free)
+        random = self.snapshot.given(self.snapshot.observed, self.space.values)
         return Simulator(random, {name: y.shape for name, y in self.responses.items()})
 
     @cached_property
@@ -176,7 +205,8 @@ class CompiledModel:
             np.isnan(a).any() for a in [*(c.data for c in constants), *self.responses.values()]
         )
 
-    def _likelihood_terms(self) -> dict[str, Any]:
+    def likelihood_terms(self) -> dict[str, Any]:
+        """The log-likelihood's graphs, by the observed variable or Potential that each is of."""
         if undeclared := [name for name in self.snapshot.potentials if name not in self.roles]:
             raise ModelError(
                 f"Is the Potential {listed(undeclared)} part of the prior or of the likelihood? "
@@ -194,8 +224,9 @@ class CompiledModel:
         return self.with_responses(self._terms | self.snapshot.potentials | priors)
 
 
-def _flat(terms: Iterable[Any]) -> Any:
-    return pt.concatenate([term.ravel().astype("float64") for term in terms])
+def flat(terms: Iterable[Any]) -> Any:
+    """Lay graphs end to end."""
+    return pt.concatenate([(t if t.ndim == 1 else t.ravel()).astype("float64") for t in terms])
 
 
 def _parameters(snapshot: Snapshot) -> list[str]:
@@ -228,7 +259,7 @@ def read(model: pm.Model, potentials: Roles | None = None) -> CompiledModel:
         raise ModelError(f"Expected a pm.Model, but got {type(model).__name__}.")
     state = _state(model, potentials or {})
     if model not in _readings or _readings[model][0] != state:
-        _readings[model] = state, CompiledModel(model, potentials or {})
+        _readings[model] = state, CompiledModel(Snapshot(model), potentials or {})
     return _readings[model][1]
 
 
@@ -238,7 +269,7 @@ def _state(model: pm.Model, roles: Roles) -> object:
     data = [
         v.get_value(borrow=True)
         for v in sources
-        if isinstance(v, SharedVariable) and not isinstance(v.type, RandomType)
+        if isinstance(v, SharedVariable) and hasattr(v.type, "dtype")  # not the generators
     ]
     return (
         list(model.named_vars),

@@ -16,7 +16,6 @@ from pytensor.tensor.random.type import RandomType
 
 from bayeswork.errors import ConditionalError, ModelError, listed
 from bayeswork.graph.compiled import CompiledModel
-from bayeswork.graph.interpret import evaluate
 from bayeswork.graph.simulator import Simulator
 from bayeswork.graph.snapshot import family_of, frozen, substitute
 from bayeswork.graph.to_jax import to_jax
@@ -70,7 +69,7 @@ class Conditional:
             raise self._error("must return a PyMC .dist(...), but returned nothing random")
         if self.name in self._reading.snapshot.uses([rv]):
             raise self._error("depends on that variable itself. It may use only the others")
-        shape = tuple(self._at_start(rv.shape).tolist())
+        shape = tuple(self._reading.snapshot.at_start(rv.shape).tolist())
         if shape != self._value.type.shape:
             raise self._error(f"has shape {shape}, but the variable has {self._value.type.shape}")
         if rv.dtype[:3] != self._value.dtype[:3]:
@@ -82,16 +81,15 @@ class Conditional:
             raise self._error("must be a function that returns a PyMC .dist(...)")
         reading = self._reading
         known = reading.snapshot.data | reading.deterministics | reading.responses | self._state
+        # In pm.Model(name="m") the variables are called m::x, which no argument can be.
+        known = {name.rpartition("::")[2]: value for name, value in known.items()} | known
         parameters = inspect.signature(function).parameters.values()
         needed = [p.name for p in parameters if p.default is p.empty and p.kind != p.VAR_KEYWORD]
         if unknown := [name for name in needed if name not in known]:
             raise self._error(f"asks for {listed(unknown)}, but the model has {listed(known, 30)}")
+        if any(p.kind == p.VAR_KEYWORD for p in parameters):
+            return known
         return {p.name: known[p.name] for p in parameters if p.name in known}
-
-    def _at_start(self, graph: Any) -> NDArray[Any]:
-        initial = self._reading.snapshot.initial
-        constants = {value: pt.constant(initial[name]) for name, value in self._state.items()}
-        return evaluate(substitute({"graph": graph}, constants).values())[0]
 
     def _from_standard_noise(self) -> tuple[Noise, Partial] | None:
         """The usual conjugate families are simple functions of noise that no state affects."""
@@ -106,7 +104,7 @@ class Conditional:
             alpha, scale = op.dist_params(self._rv.owner)
             if (
                 not self._reading.snapshot.uses([alpha])
-                and ((alpha := self._at_start(alpha)) > 0).all()
+                and ((alpha := self._reading.snapshot.at_start(alpha)) > 0).all()
             ):
                 draw = scale * noise if isinstance(op, families.GammaRV) else scale / noise
                 update = to_jax([self._state, noise], draw)

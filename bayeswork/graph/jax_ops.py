@@ -6,7 +6,7 @@ row of weight zero would turn the whole gradient into NaN.
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import Any
 
 import jax
@@ -17,11 +17,12 @@ from pytensor.graph import Apply, Op, node_rewriter
 from pytensor.link.jax.dispatch import jax_funcify
 from pytensor.raise_op import CheckAndRaise
 from pytensor.scalar import basic as scalar
+from pytensor.scalar import math
 from pytensor.tensor.basic import MakeVector, ScalarFromTensor
 from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.math import All
 
-from bayeswork.errors import ModelError
+from bayeswork.graph.slow_ops import called_back, slope_by_differences, with_differenced_jacobian
 
 # Their slopes are always 0 or ±1, so they need no guard.
 PIECEWISE_LINEAR = (
@@ -33,6 +34,8 @@ PIECEWISE_LINEAR = (
     scalar.Second,
     scalar.Identity,
 )
+# The inputs, by position, in which JAX has no first or no second derivative.
+LACKING_SLOPES = {math.BetaInc: (0, 1), math.GammaInc: (0,), math.GammaIncC: (0,)}
 
 
 class RowCheck(Op):
@@ -78,19 +81,23 @@ def convert(op: Op, node: Apply, **context: Any) -> Callable[..., Any]:
         return lambda value, *conditions: value  # shape assertions; tracing checks shapes anyway
     try:
         function: Callable[..., Any] = jax_funcify(op, node=node, **context)
-    except NotImplementedError as error:
-        raise ModelError(
-            f"The model uses the operation {op}, which JAX cannot run. "
-            "Write that step with functions from pm.math."
-        ) from error
-    if (
-        isinstance(op, Elemwise)
-        and not isinstance(op.scalar_op, PIECEWISE_LINEAR)
-        and [output.dtype[:5] for output in node.outputs] == ["float"]
-    ):
-        guarded = _with_finite_slopes(function)
-        return lambda *inputs: guarded(*inputs)  # PyTensor wants a plain function
-    return function
+        is_foreign = False
+    except NotImplementedError:
+        function, is_foreign = called_back(node), True
+
+    is_elementwise = isinstance(op, Elemwise) and len(node.outputs) == 1
+    if not getattr(node.outputs[0], "dtype", "").startswith("float"):
+        return function
+    if is_elementwise and not isinstance(op.scalar_op, PIECEWISE_LINEAR):
+        lacking = (
+            range(len(node.inputs)) if is_foreign else LACKING_SLOPES.get(type(op.scalar_op), ())
+        )
+        smooth = _with_finite_slopes(function, lacking)
+    elif is_foreign:
+        smooth = with_differenced_jacobian(function)
+    else:
+        return function
+    return lambda *inputs: smooth(*inputs)  # PyTensor wants a plain function
 
 
 def _apply_checks(log_density: Any, *conditions: Any) -> jax.Array:
@@ -116,18 +123,24 @@ def _only_where_slope(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array
     return _only_where(*primals), tangents[1]
 
 
-def _with_finite_slopes(function: Callable[..., Any]) -> Callable[..., Any]:
+def _with_finite_slopes(
+    function: Callable[..., Any], lacking: Container[int]
+) -> Callable[..., Any]:
     """Give an elementwise function the slope 0 wherever its slope is infinite or NaN.
 
     A branch that is not selected then adds 0 * 0 to a gradient instead of 0 * inf. In a branch
-    that is selected the value is not finite either, and the point is rejected for that.
+    that is selected the value is not finite either, and the point is rejected for that. Slopes in
+    the `lacking` inputs are found by differences.
     """
 
     def slope(position: int, *inputs: Any) -> jax.Array:
         def vary(x: jax.Array) -> Any:
             return function(*inputs[:position], x, *inputs[position + 1 :])
 
-        raw = jax.jvp(vary, (inputs[position],), (jnp.ones_like(inputs[position]),))[1]
+        if position in lacking:
+            raw = slope_by_differences(vary, inputs[position])
+        else:
+            raw = jax.jvp(vary, (inputs[position],), (jnp.ones_like(inputs[position]),))[1]
         return jnp.where(jnp.isfinite(raw), raw, 0)
 
     def derivative(inputs: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
@@ -136,7 +149,7 @@ def _with_finite_slopes(function: Callable[..., Any]) -> Callable[..., Any]:
         for position, tangent in enumerate(tangents):
             if not isinstance(tangent, SymbolicZero) and tangent.dtype != jax.dtypes.float0:
                 # Guarding the slope too keeps second derivatives finite.
-                guarded_slope = _with_finite_slopes(functools.partial(slope, position))
+                guarded_slope = _with_finite_slopes(functools.partial(slope, position), lacking)
                 change += guarded_slope(*inputs) * tangent
         return value, change.astype(value.dtype)
 

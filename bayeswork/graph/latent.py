@@ -4,8 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import pymc as pm
-from pymc.distributions.distribution import DiracDeltaRV, support_point
+from pymc.distributions.distribution import support_point
 from pytensor.graph import Constant, ancestors
 from pytensor.scalar import basic as scalar
 from pytensor.tensor.basic import Join
@@ -16,7 +15,6 @@ from pytensor.tensor.math import Dot, Sum
 from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
 from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 
-from bayeswork.errors import listed
 from bayeswork.graph.interpret import evaluate
 from bayeswork.graph.snapshot import Snapshot
 
@@ -24,33 +22,28 @@ from bayeswork.graph.snapshot import Snapshot
 LINEAR = (DimShuffle, Subtensor, AdvancedSubtensor, Reshape, SpecifyShape, CumOp, Sum, Join)
 
 
-def find_latent(snapshot: Snapshot, free: Sequence[str], terms: Sequence[Any]) -> dict[str, str]:
-    """The latent variables, each with the reason why it is one. `terms` is the log-likelihood."""
-    direct = snapshot.uses(terms)
-    latent = {}
-    for name in free:
-        parents = (snapshot.uses([snapshot.densities[name]]) & set(free)) - {name}
-        if name not in direct:
-            continue
-        if snapshot.initial[name].dtype.kind != "f":
-            latent[name] = "it is discrete"
-        elif hidden := sorted(parents - direct):
-            latent[name] = f"{listed(hidden)} can reach the data only through it"
-        elif scales := _free_scales(snapshot, name, free, terms):
-            latent[name] = f"it is a zero-centred effect that is always scaled by {listed(scales)}"
-    for name, rv in snapshot.observed.items():
-        if _mixes_components(rv):
-            latent[name] = "it is a mixture, whose rows have unseen component labels"
-    return latent
+def find_latent(snapshot: Snapshot, free: Sequence[str], terms: Sequence[Any]) -> list[str]:
+    """The latent variables among `free`, given the log-likelihood's `terms`."""
+    latent: list[str] = []
+    while True:  # a latent variable's density joins the likelihood, and may bring in the next level
+        direct = snapshot.uses(terms)
+        found = [
+            name
+            for name in free
+            if name in direct and name not in latent and _is_latent(snapshot, name, free, terms)
+        ]
+        if not found:
+            return [name for name in free if name in latent]
+        latent += found
+        terms = [*terms, *(snapshot.densities[name] for name in found)]
 
 
-def _mixes_components(rv: Any) -> bool:
-    # Zero inflation is written as a mixture too, but its point mass has no label to switch.
-    return any(
-        isinstance(node.op, pm.Mixture.rv_type)
-        and not any(each.owner and isinstance(each.owner.op, DiracDeltaRV) for each in node.inputs)
-        for node in (variable.owner for variable in ancestors([rv]) if variable.owner)
-    )
+def _is_latent(snapshot: Snapshot, name: str, free: Sequence[str], terms: Sequence[Any]) -> bool:
+    initial = snapshot.initial[name]
+    if initial.dtype.kind != "f":
+        return initial.size > 1  # labels are latent, and a single changepoint is a parameter
+    hyperparameters = (snapshot.uses([snapshot.densities[name]]) & set(free)) - {name}
+    return bool(hyperparameters - snapshot.uses(terms) or _free_scales(snapshot, name, free, terms))
 
 
 def _free_scales(

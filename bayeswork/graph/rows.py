@@ -1,12 +1,14 @@
 """Which rows the log-likelihood's terms belong to, and which rows are resampled together."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import SupportsIndex
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
 
 from bayeswork.errors import ModelError, listed
 from bayeswork.graph.snapshot import Snapshot
@@ -47,6 +49,8 @@ class Rows:
         }
         #: The row, counted across all strata, that each term belongs to.
         self.of_term = np.concatenate([np.zeros(0, int), *(rows[name] for name in shapes)])
+        #: The term that each of the model's own terms is, or is integrated into.
+        self.of_original_term = np.arange(len(self.of_term))
 
         #: Variables with a single joint term, such as a time series, have no rows to resample.
         self.indivisible = [name for name, shape in shapes.items() if math.prod(shape) == 1]
@@ -68,6 +72,10 @@ class Rows:
             or "none"
         )
 
+    def by_unit(self, values: NDArray[np.floating]) -> NDArray[np.floating]:
+        """One value a unit, from values that are the same for all of a unit's terms."""
+        return values[np.unique(self.of_term, return_index=True)[1]]
+
     def locate(self, position: SupportsIndex) -> tuple[str, int]:
         """The variable that a term belongs to, and its row within that variable."""
         term = int(position)
@@ -76,6 +84,51 @@ class Rows:
                 return name, term
             term -= math.prod(shape)
         raise IndexError(term)
+
+
+class GroupedRows(Rows):
+    """The layout of a likelihood whose terms are integrals over groups, or else lone rows.
+
+    `ties` holds the new term that each of the original terms went into. `kinds` numbers the latent
+    variable that each new term integrates over, or is -1.
+    """
+
+    def __init__(
+        self, rows: Rows, ties: NDArray[np.intp], kinds: NDArray[np.intp], latent: Sequence[str]
+    ) -> None:
+        self._rows, self.shapes, self.n = rows, rows.shapes, rows.n
+        self.of_original_term = ties
+        self._first_terms = np.unique(ties, return_index=True)[1]
+
+        # Terms that share a row are one unit too, whether or not a latent variable joins them.
+        links = sparse.csr_array((np.ones(len(ties), bool), (rows.of_term, ties)))
+        self.count, unit = connected_components(links.T @ links, directed=False)
+        sizes = [stratum.size for stratum in rows.strata]
+        stratum_of_row = np.repeat(np.arange(len(sizes)), sizes)
+        kind = np.zeros(self.count, int)
+        plain = stratum_of_row[rows.of_term[self._first_terms]]
+        np.maximum.at(kind, unit, np.where(kinds < 0, plain, len(sizes) + kinds))
+        self.of_term = np.argsort(np.argsort(kind, kind="stable"))[unit]
+
+        names = np.repeat(list(rows.shapes), [math.prod(shape) for shape in rows.shapes.values()])
+        self.strata = [
+            Stratum(tuple(dict.fromkeys(names[kind[unit[ties]] == each].tolist())), int(size))
+            for each, size in zip(*np.unique(kind, return_counts=True), strict=True)
+        ]
+        self.indivisible = [name for s in self.strata if s.size == 1 for name in s.names]
+        self._sharing = f" that share {listed(latent)}" if self.count < rows.count else ""
+
+    @property
+    def unit(self) -> str:
+        if not self._sharing:
+            return self._rows.unit
+        if self.count == 1:
+            return f"the whole of {listed(self.shapes)}"
+        return f"group of rows of {listed(self.shapes)}{self._sharing}"
+
+    def locate(self, position: SupportsIndex) -> tuple[str, int]:
+        """The variable and row at which a term's group begins."""
+        return self._rows.locate(self._first_terms[position])
 
 
 def _check_broadcast(

@@ -8,7 +8,6 @@ import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 from numpy.typing import NDArray
-from pymc.distributions.transforms import _default_transform
 from pymc.initial_point import make_initial_point_expression
 from pymc.logprob import conditional_logp
 from pytensor.compile import SharedVariable
@@ -17,6 +16,9 @@ from pytensor.tensor.random.type import RandomType
 
 from bayeswork.errors import ModelError, listed
 from bayeswork.graph.interpret import evaluate
+from bayeswork.graph.named_dims import has_named_dims, lowered
+from bayeswork.graph.stable_densities import with_stable_densities
+from bayeswork.graph.transforms import transform_of
 
 
 class Snapshot:
@@ -40,11 +42,7 @@ class Snapshot:
         self.responses = {
             rv.name: _read_response(rv.name, model.rvs_to_values[rv]) for rv in model.observed_RVs
         }
-        # A variable whose transform was switched off still has its support.
-        self.transforms = {
-            rv.name: model.rvs_to_transforms[rv] or _default_transform(rv.owner.op, rv)
-            for rv in model.free_RVs
-        }
+        self.transforms = {rv.name: transform_of(model, rv) for rv in model.free_RVs}
         self.initial = self._initial_values(
             {rv.name: rule for rv, rule in model.rvs_to_initial_values.items()}
         )
@@ -57,12 +55,18 @@ class Snapshot:
         self.deterministics = self.given(copies(model.deterministics))
 
     def given(
-        self, graphs: Mapping[str, Any], names: Iterable[str] | None = None
+        self, graphs: Mapping[Any, Any], names: Iterable[str] | None = None
     ) -> dict[str, Any]:
         """Put the placeholders of `names` (default: all) in place of those random variables."""
         random = self.free | self.observed
         chosen = random if names is None else names
         return substitute(graphs, {random[name]: self.values[name] for name in chosen})
+
+    def at_start(self, graph: Any) -> NDArray[Any]:
+        """A graph's value at the initial point, with the observed responses."""
+        known = self.initial | self.responses
+        constants = {value: pt.constant(known[name]) for name, value in self.values.items()}
+        return evaluate(substitute({"graph": graph}, constants).values())[0]
 
     def family(self, name: str) -> str:
         """The name of an observed variable's distribution."""
@@ -130,22 +134,20 @@ def frozen(graphs: Mapping[str, Any]) -> dict[str, Any]:
 def _frozen_variables(model: pm.Model) -> dict[str, Any]:
     if not model.free_RVs:
         raise ModelError("The model has no free variables, so there is nothing to estimate.")
-    if unusual := [v.name for v in model.basic_RVs if not isinstance(v, pt.TensorVariable)]:
-        raise ModelError(
-            f"{listed(unusual)}: variables from pymc.dims are not supported. "
-            "Use the ordinary distributions, with dims=.",
-            unusual,
-        )
     if single := [rv.name for rv in model.free_RVs if rv.dtype == "float32"]:
         raise ModelError(
             f"{listed(single)}: bayeswork needs double precision. "
             "Build the model with pytensor.config.floatX = 'float64'.",
             single,
         )
-    return frozen(model.named_vars)
+    named = model.named_vars
+    plain = lowered(named) if any(map(has_named_dims, named.values())) else named
+    return with_stable_densities(frozen(plain))
 
 
 def _read_response(name: str, observed: Any) -> NDArray[Any]:
+    if has_named_dims(observed):
+        observed = lowered({name: observed})[name]
     sources = [v for v in ancestors([observed]) if v.owner is None]
     if any(isinstance(source.type, RandomType) for source in sources):
         raise ModelError(f"{name} is observed in minibatches. Pass the whole data.", [name])

@@ -14,6 +14,7 @@ from bayeswork.errors import ModelError, listed
 from bayeswork.graph.interpret import evaluate
 from bayeswork.graph.snapshot import Snapshot, substitute
 from bayeswork.graph.to_jax import to_jax
+from bayeswork.graph.transforms import StraightInterval, edges_of
 
 
 class Space:
@@ -38,13 +39,14 @@ class Space:
 
         self.point = pt.tensor("point", shape=(self.size,), dtype="float64")
         self.natural: dict[str, Any] = {}
-        self._log_jacobians: dict[str, tuple[Any, Any]] = {}
+        #: Each transformed variable's log Jacobian, element by element.
+        self.log_jacobians: dict[str, Any] = {}
+        self._pieces: dict[str, Any] = {}
         offset = 0
         for name, shape in self.shapes.items():  # a support depends only on earlier variables
             piece = self.point[offset : offset + math.prod(shape)].reshape(shape)
             offset += math.prod(shape)
             self._add_variable(name, piece)
-        self.log_jacobian = sum((j for j, _ in self._log_jacobians.values()), pt.zeros(()))
 
     def at_point(self, graphs: Mapping[str, Any]) -> dict[str, Any]:
         """Rewrite graphs of the natural values as graphs of `point`."""
@@ -56,21 +58,62 @@ class Space:
         return to_jax([self.point], self.natural)
 
     @cached_property
+    def unconstrain(self) -> Partial:
+        """{name: natural value} -> point."""
+        pieces = [piece.ravel().astype("float64") for piece in self._forward.values()]
+        return to_jax([self.values], pt.concatenate(pieces))
+
+    def coordinates(self, names: Sequence[str]) -> NDArray[np.intp]:
+        """The positions in a point of some variables."""
+        return np.flatnonzero(np.isin(self.owners, names))
+
+    @cached_property
+    def simplexes(self) -> list[NDArray[np.intp]]:
+        """The coordinates of each vector that sums to one."""
+        return [
+            row
+            for name, shape in self.shapes.items()
+            if getattr(self.snapshot.transforms[name], "name", "") == "simplex"
+            for row in self.coordinates([name]).reshape(-1, shape[-1])
+        ]
+
+    @cached_property
     def bounded(self) -> NDArray[np.bool_]:
         """The coordinates on a log or logit scale, for which infinity is an edge of the support.
 
         They are those that the Jacobian depends on; the rest are in the data's own units.
         """
         slopes = {
-            name: pt.grad(log_jacobian, piece, disconnected_inputs="ignore")
-            for name, (log_jacobian, piece) in self._log_jacobians.items()
+            name: pt.grad(log_jacobian.sum(), self._pieces[name], disconnected_inputs="ignore")
+            for name, log_jacobian in self.log_jacobians.items()
         }
         generic = pt.constant(self.start + np.random.default_rng(0).uniform(0.1, 0.5, self.size))
         bounded = np.zeros(self.size, bool)
         values = evaluate(substitute(slopes, {self.point: generic}).values())
         for name, slope in zip(slopes, values, strict=True):
             bounded[self.owners == name] = slope.ravel() != 0
+            bounded[self.owners == name] |= isinstance(
+                self.snapshot.transforms[name], StraightInterval
+            )
         return bounded
+
+    @cached_property
+    def edges(self) -> NDArray[np.float64]:
+        """Below the first row or above the second, a coordinate may be running to an edge."""
+        snapshot = self.snapshot
+        ends = {
+            name: edges_of(snapshot.transforms[name], snapshot.free[name]) for name in self.values
+        }
+        return np.where(
+            self.bounded, np.array([ends[name] for name in self.owners]).T, [[-np.inf], [np.inf]]
+        )
+
+    @cached_property
+    def units(self) -> NDArray[np.float64]:
+        """One of the variable's own units, for a coordinate that is linear in it; otherwise 0."""
+        transforms = [self.snapshot.transforms[name] for name in self.owners]
+        straight = [1 / t.slope if isinstance(t, StraightInterval) else 0 for t in transforms]
+        return np.where(self.bounded, straight, 1.0)
 
     def start_from(self, initvals: Mapping[str, Any] | None) -> NDArray[np.float64]:
         """The model's initial point, with the user's natural values put in."""
@@ -115,6 +158,7 @@ class Space:
             piece = pt.round(piece).astype(value.dtype)
         elif transform is not None:
             inputs = self.at_point({str(i): v for i, v in enumerate(self._inputs[name])}).values()
-            self._log_jacobians[name] = pt.sum(transform.log_jac_det(piece, *inputs)), piece
+            self.log_jacobians[name] = transform.log_jac_det(piece, *inputs)
+            self._pieces[name] = piece
             piece = transform.backward(piece, *inputs)
         self.natural[name] = pt.specify_shape(piece, value.type.shape) if value.ndim else piece

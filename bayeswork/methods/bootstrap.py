@@ -1,18 +1,21 @@
 """The bootstrap: the spread of the MLE over data sets like the one observed."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import fields
 
 import numpy as np
 import pymc as pm
+from numpy.typing import ArrayLike
 
 from bayeswork.errors import EstimationError, Finding, listed
-from bayeswork.graph.compiled import CompiledModel, read
+from bayeswork.graph.compiled import CompiledModel
 from bayeswork.graph.quantities import Quantities
 from bayeswork.methods import reporting
-from bayeswork.methods.maximum import Maximum, coordinate_names, find_maximum
+from bayeswork.methods.maximum import Maximum, maximise_likelihood
+from bayeswork.methods.mixtures import symmetry_of
 from bayeswork.methods.options import Initvals, Potentials, Seed, VarNames, require_count
 from bayeswork.methods.resampling import KINDS, Resampler
+from bayeswork.methods.verdicts import coordinate_names
 from bayeswork.numerics.batching import Mask, in_threads
 from bayeswork.numerics.refit import Refits, Refitter
 from bayeswork.numerics.summit import Status
@@ -35,6 +38,9 @@ def bootstrap(
     *,
     kind: str | None = None,
     draws: int = 2000,
+    weights: ArrayLike | None = None,
+    latent: Sequence[str] | None = None,
+    quadrature_nodes: int | None = None,
     var_names: VarNames = None,
     initvals: Initvals = None,
     potentials: Potentials = None,
@@ -43,25 +49,39 @@ def bootstrap(
 ) -> BootstrapFit:
     """Refit the MLE to `draws` replicate data sets.
 
-    `kind="cases"` resamples rows, so it stays valid when the model's variance is wrong.
-    `kind="parametric"` simulates from the fitted model, so it trusts the model but needs no
-    independent rows. The default is "cases" where the likelihood has rows.
+    `kind="cases"` resamples rows, or whole groups where an effect ties rows together, so it stays
+    valid when the model's variance is wrong. `kind="parametric"` simulates from the fitted model,
+    latent variables included, so it trusts the model but needs no independent units. The default
+    is "cases" where there are such units. The other options are those of `bw.mle`.
 
     Each replicate is converged to 1e-3 of a standard error, or else counted in `fit.failed`.
     """
     require_count("draws", draws, 2)
     if kind not in (None, *KINDS):
         raise ValueError(f"kind must be one of {listed(map(repr, KINDS))}; got {kind!r}.")
-    reading = read(model, potentials)
+    reading, maximum = maximise_likelihood(
+        model,
+        weights=weights,
+        latent=latent,
+        quadrature_nodes=quadrature_nodes,
+        initvals=initvals,
+        potentials=potentials,
+    )
     requested = reading.quantities(var_names)
-    maximum = find_maximum(reading, initvals)
+    if maximum.is_cliff or reading.space.discrete:
+        names = reading.space.discrete or list(reading.space.values)
+        raise EstimationError(
+            f"The likelihood jumps as {listed(names)} changes, and for such a parameter the "
+            "bootstrap is not valid however large the sample. Use the posterior.",
+            names,
+        )
     chosen = kind or ("parametric" if reading.rows.indivisible else "cases")
     resample = KINDS[chosen](reading, maximum)
     with progress("Bootstrap", draws, progressbar) as advance:
         rng = np.random.default_rng(random_seed)
         refits = _refit_all(reading, maximum, resample, draws, rng, advance)
 
-    kept = refits.status <= Status.EDGE
+    kept = refits.status <= Status.KINK
     counts = {cause: int((refits.status == status).sum()) for status, cause in CAUSES.items()}
     failures = {cause: count for cause, count in counts.items() if count}
     causes = listed(f"{count} with {cause}" for cause, count in failures.items())
@@ -69,6 +89,10 @@ def bootstrap(
         raise EstimationError(f"Of {draws} replicates, almost none has an estimate: {causes}.")
     trusted = sum(failures.values()) <= MAX_FAILED_SHARE * draws
     findings = [_failure_finding(reading, refits, causes, trusted)] if failures else []
+    if symmetry := symmetry_of(reading, maximum.summit.point, maximum.objective):
+        orders = symmetry.aligning(refits.point[kept], maximum.summit.point)
+        for vectors in (refits.point, refits.heading):
+            vectors[kept] = symmetry.permuted(vectors[kept], orders)
     sample = reporting.natural(reading.space, refits.point[kept])
 
     def describe(quantities: Quantities) -> BootstrapFit:
@@ -76,6 +100,7 @@ def bootstrap(
         values, reached_edge = reporting.values_with_edges(
             quantities, refits.point[kept], refits.heading[kept], support
         )
+        values = reporting.unwrapped(quantities, values, estimate)
         usable = trusted & ~on_edge
         with np.errstate(invalid="ignore"):  # an infinite replicate leaves the SD undefined
             se = np.where(usable, values.std(axis=0, ddof=1), np.nan)
@@ -86,7 +111,7 @@ def bootstrap(
             tree=reporting.tree_of(reading, "bootstrap", quantities, values[None]),
             findings=findings + _edge_findings(quantities, on_edge, reached_edge),
             unit=reading.rows.unit,
-            source=Source(reading, sample, describe),
+            source=Source(reading, sample, describe, is_weighted=weights is not None),
             kind=chosen,
             draws=draws,
             failures=failures,
@@ -105,10 +130,10 @@ def _refit_all(
     advance: Callable[[int], None],
 ) -> Refits:
     objective, size = maximum.objective, model.space.size
-    refit = Refitter(objective, maximum.summit, maximum.start, model.space.bounded)
+    refit = Refitter(objective, maximum.summit, maximum.inside, model.space.bounded)
     # Blocks depend on the model alone and each has its own stream, so threads change nothing.
     block = objective.gradient_lanes * int(
-        np.clip(2**20 // objective.length // objective.gradient_lanes, 1, 4)
+        np.clip(2**20 // objective.cost // objective.gradient_lanes, 1, 4)
     )
     block = min(block, max(2**24 // size**2, 1))
     counts = [min(block, draws - first) for first in range(0, draws, block)]
@@ -124,7 +149,7 @@ def _refit_all(
 
 
 def _failure_finding(model: CompiledModel, refits: Refits, causes: str, trusted: bool) -> Finding:
-    failed = refits.status > Status.EDGE
+    failed = refits.status > Status.KINK
     blame = refits.culprits[failed].sum(axis=0)
     labels, variables = coordinate_names(model, blame > blame.max() / 2)
     outcome = (

@@ -1,119 +1,208 @@
-"""Finds a model's maximum likelihood, or says in the user's terms why it has none."""
+"""Finds a model's maximum likelihood, by whichever search its likelihood calls for."""
 
 import weakref
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise, product
 
 import numpy as np
+import pymc as pm
+from numpy.typing import ArrayLike
 
-from bayeswork.errors import EstimationError, ModelError, listed
-from bayeswork.graph.compiled import CompiledModel
-from bayeswork.methods.options import Initvals
-from bayeswork.methods.reporting import named
+from bayeswork.errors import Finding, ModelError, listed
+from bayeswork.graph.compiled import CompiledModel, read
+from bayeswork.graph.marginal import NODES, MarginalModel, marginal_of
+from bayeswork.graph.mixture import levels_of
+from bayeswork.methods import mixtures, verdicts
+from bayeswork.methods.options import Initvals, Potentials, require_count
 from bayeswork.methods.starts import feasible_starts
-from bayeswork.numerics.batching import Floats, Mask
+from bayeswork.numerics.batching import Floats
+from bayeswork.numerics.kinks import maximise_kinked, score_basis, shape_of_top
 from bayeswork.numerics.objective import Objective
-from bayeswork.numerics.search import null_coordinates, search
+from bayeswork.numerics.search import explore, null_coordinates, ranked, summits_from
 from bayeswork.numerics.summit import Status, Summit
 
-# Newton's method takes time in the cube of this, and memory in its square.
-MAX_PARAMETERS = 2000
+# Newton's method takes time in the cube of the first, and a whole ascent for each of the second.
+MAX_PARAMETERS, MAX_DISCRETE_VALUES = 2000, 5000
+# Two quadrature rules agree if their log-likelihoods are this close.
+QUADRATURE_ERROR = 1e-5
 
 
 @dataclass(frozen=True)
 class Maximum:
-    """The log-likelihood, where the search began, its highest maximum, and any lower ones."""
+    """A log-likelihood and its highest true maximum."""
 
     objective: Objective
-    start: Floats
+    #: Where the search began. Every start has a finite likelihood.
+    starts: Floats
     summit: Summit
-    others: list[Summit]
+    findings: list[Finding]
+    #: Whether the data bound the parameter there, as they do theta in Uniform(0, theta).
+    is_cliff: bool = False
+
+    @property
+    def inside(self) -> Floats:
+        """The maximum, moved off any edge: from an edge an ascent cannot come back."""
+        return np.where(self.summit.culprits, self.starts[0], self.summit.point)
 
 
 # The bootstrap starts from the MLE, so the two share one search.
 _found: weakref.WeakKeyDictionary[CompiledModel, Maximum] = weakref.WeakKeyDictionary()
 
 
-def find_maximum(model: CompiledModel, initvals: Initvals) -> Maximum:
-    """Maximise the likelihood over the priors' support, leaving their densities out."""
-    if initvals:
-        return _search(model, initvals)
-    if model not in _found:
-        _found[model] = _search(model, None)
-    return _found[model]
-
-
-def _search(model: CompiledModel, initvals: Initvals) -> Maximum:
-    _require_plain_likelihood(model)
-    space = model.space
-    objective = Objective(model.loglik, len(model.rows.of_term), model.responses)
-    starts = feasible_starts(model, objective, space.start_from(initvals))
-    found = search(objective, starts, space.bounded)
-    summit = found.best
-
-    if summit.status not in (Status.INTERIOR, Status.UNBOUNDED) or model.unused:
-        null = null_coordinates(objective, starts[[0, -1]], space.bounded)
-        if (null := null | np.isin(space.owners, model.unused)).any():
-            raise _no_estimate(model, Status.FLAT, null)
-    if summit.status > Status.EDGE:
-        raise _no_estimate(model, Status(int(summit.status)), summit.culprits)
-    return Maximum(objective, starts[0], summit, found.others)
-
-
-def _require_plain_likelihood(model: CompiledModel) -> None:
-    if latent := model.latent:
-        reasons = "; ".join(f"{name}, since {reason}" for name, reason in latent.items())
+def maximise_likelihood(
+    model: pm.Model,
+    *,
+    weights: ArrayLike | None = None,
+    latent: Sequence[str] | None = None,
+    quadrature_nodes: int | None = None,
+    initvals: Initvals = None,
+    potentials: Potentials = None,
+) -> tuple[CompiledModel, Maximum]:
+    """Integrate out what is latent, and maximise what is left over the priors' support."""
+    reading = marginal_of(read(model, potentials), latent)
+    initvals = {name: v for name, v in (initvals or {}).items() if name not in reading.integrated}
+    if reading.space.size > MAX_PARAMETERS:
         raise ModelError(
-            f"The model has latent variables ({reasons}). Its likelihood needs them integrated "
-            "out, which bayeswork cannot do, and maximising over them would give a wrong "
-            "answer. Use the posterior instead.",
-            latent,
-        )
-    if model.space.size > MAX_PARAMETERS:
-        raise ModelError(
-            f"The model has {model.space.size} parameters, and maximum likelihood is limited to "
+            f"The model has {reading.space.size} parameters, and maximum likelihood is limited to "
             f"{MAX_PARAMETERS}. Use bw.nuts instead."
         )
 
+    def search(reading: CompiledModel) -> Maximum:
+        if initvals or weights is not None:
+            return _search(reading, _objective(reading, weights), initvals)
+        if reading not in _found:
+            _found[reading] = _search(reading, _objective(reading, None), None)
+        return _found[reading]
 
-def _no_estimate(model: CompiledModel, status: Status, culprits: Mask) -> EstimationError:
-    labels, variables = coordinate_names(model, culprits if culprits.any() else ~culprits)
-    names = listed(labels)
-    unused = [name for name in variables if name in model.unused]
-    messages = {
-        Status.RUNAWAY: (
-            f"There is no finite maximum likelihood estimate: the likelihood keeps rising as "
-            f"{names} go{'es' * (len(labels) == 1)} to infinity. In a regression this is "
-            "separation: some predictors decide the response perfectly in some rows. Drop or "
-            "merge those predictors, or use the posterior, which proper priors keep finite."
-        ),
-        Status.FLAT: (
-            f"The data cannot identify {names}: different values give the same likelihood. "
-            + (f"No data depend on {listed(unused)}. " if unused else "")
-            + "Remove what is redundant, such as a collinear predictor, an empty level, or one "
-            "level of a factor that stands beside an intercept."
-        ),
-        Status.UNBOUNDED: (
-            f"The likelihood is unbounded: it grows without limit towards the edge of the range "
-            f"of {names}, because the model can fit some or all of the data exactly. There is no "
-            "maximum and no AIC. Use fewer parameters or more data."
-        ),
-        Status.STUCK: (
-            f"No smooth maximum of the likelihood was found for {names}. Either the maximum lies "
-            "at a kink (as with a Laplace likelihood) or at an edge set by the data (as with "
-            "Uniform(0, theta)), where curvature gives no standard errors, or the search needs "
-            "better initvals=. The posterior does not need a smooth maximum."
-        ),
-    }
-    return EstimationError(messages[status], variables)
+    if quadrature_nodes is not None:
+        require_count("quadrature_nodes", quadrature_nodes, 1)
+        reading = (
+            reading.with_nodes(quadrature_nodes) if isinstance(reading, MarginalModel) else reading
+        )
+    maximum = search(reading)
+    if quadrature_nodes is None and isinstance(reading, MarginalModel) and reading.has_quadrature:
+        for _, nodes in pairwise(NODES):
+            finer = reading.with_nodes(nodes)
+            [value] = _objective(finer, weights).values(
+                maximum.summit.point[None], np.zeros(1, int)
+            )
+            if abs(value - maximum.summit.value) < QUADRATURE_ERROR * max(
+                reading.rows.count / 100, 1
+            ):
+                break
+            reading, maximum = finer, search(finer)
+    return reading, maximum
 
 
-def coordinate_names(model: CompiledModel, chosen: Mask) -> tuple[list[str], tuple[str, ...]]:
-    """Name coordinates by element, or by variable where a transform mixes the elements."""
+def _objective(model: CompiledModel, weights: ArrayLike | None) -> Objective:
+    rows = model.likelihood_rows()
+    objective = Objective(
+        model.loglik,
+        len(rows.of_term),
+        model.responses,
+        overhead=model.overhead,
+        edges=model.space.edges,
+    )
+    if weights is None:
+        return objective
+    if len(rows.strata) > 1 or rows.n > rows.count:
+        raise ModelError(f"weights needs independent rows, but the unit here is: {rows.unit}.")
+    counts = np.asarray(weights, float).ravel()
+    if len(counts) != rows.count:
+        raise ModelError(f"There are {len(counts)} weights for {rows.count} observed rows.")
+    if (bad := ~((counts >= 0) & (counts % 1 == 0))).any() or not counts.any():
+        row = int(np.argmax(bad))
+        raise ModelError(
+            "weights says how many times each row occurred, so it must hold whole numbers that "
+            f"are not negative and not all zero. Row {row} has {counts[row]:g}."
+        )
+    return replace(objective, weights=counts[rows.of_term][None])
+
+
+def _search(model: CompiledModel, objective: Objective, initvals: Initvals) -> Maximum:
     space = model.space
-    variables = tuple(dict.fromkeys(space.owners[chosen].tolist()))
-    labels: list[str] = []
-    for name in variables:
-        elementwise = space.shapes[name] == model.shapes[name]
-        own = chosen[space.owners == name]
-        labels += named(model.quantities(name), own)[0] if elementwise else [name]
-    return labels, variables
+    starts, findings = feasible_starts(model, objective, space.start_from(initvals)), []
+    if space.discrete:
+        found = ranked(summits_from(objective, _every_value(model, starts[0]), space.bounded))
+        found, findings = replace(found, others=[]), [verdicts.discrete_finding(model)]
+        found.best.basis[space.coordinates(space.discrete)] = 0
+    elif model.is_mixture:
+        fitted = mixtures.data_driven_starts(model, objective, starts[0])
+        starts = np.vstack([starts[:1], fitted])
+        found, findings = mixtures.search_mixture(model, objective, starts)
+    else:
+        summits = explore(objective, starts, space.bounded)
+        found = ranked(summits)
+        if found.best.status in (Status.FLAT, Status.STUCK):
+            kinked = _at_a_kink(model, objective, starts, summits)
+            if kinked is not None:
+                return kinked
+
+    summit = found.best
+    if (summit.culprits & (space.units > 0)).any() and abs(summit.value) < 1e-3:
+        # Every response is predicted with certainty, and only a wide prior's bound stopped that.
+        summit = replace(summit, status=np.array(Status.RUNAWAY), culprits=space.units > 0)
+    if summit.status != Status.INTERIOR or model.unused:
+        _require_identified(model, objective, starts, summit)
+    if summit.status > Status.KINK:
+        # No direction is flat everywhere, so a level end is a plateau that the search got lost on.
+        is_lost = summit.status == Status.FLAT and objective.length >= space.size
+        status = Status.STUCK if is_lost else Status(int(summit.status))
+        raise verdicts.no_estimate(model, status, summit.culprits)
+    findings += verdicts.maximum_findings(model, summit, found.others)
+    return Maximum(objective, starts, summit, findings)
+
+
+def _require_identified(
+    model: CompiledModel, objective: Objective, starts: Floats, summit: Summit
+) -> None:
+    space = model.space
+    null = np.isin(space.owners, model.unused)
+    if not space.discrete and len(model.rows.of_term) > 2 * space.size * bool(model.integrated):
+        null |= null_coordinates(objective, starts[[0, min(3, len(starts) - 1)]], space.bounded)
+    # A constant response makes every score alike, but its fault is the scale that goes to zero.
+    if null.any() and not (summit.status == Status.UNBOUNDED and null[summit.culprits].any()):
+        raise verdicts.no_estimate(model, Status.FLAT, null)
+
+
+def _at_a_kink(
+    model: CompiledModel, objective: Objective, starts: Floats, summits: list[Summit]
+) -> Maximum | None:
+    """Carry on, without curvature, from where Newton's method gave up."""
+    highest = sorted((s for s in summits if s.status != Status.UNBOUNDED), key=lambda s: -s.value)
+    points = np.array([summit.point for summit in highest[:3]])
+    beside = points[0] + np.kron([[1], [-1]], np.diag(1e-2 * np.abs(points[0])))
+    if len(points[0]) > 1 and np.isinf(objective.values(beside, np.zeros(len(beside), int))).any():
+        # Along a cliff in several dimensions, an ascent can stall anywhere.
+        raise verdicts.no_estimate(model, Status.STUCK, np.ones(model.space.size, bool))
+    if model.integrated or (basis := score_basis(objective, points[0])) is None:
+        return None
+    found = maximise_kinked(objective, points, np.zeros(len(points), int), basis)
+    summit = found[int(np.argmax(found.value))]
+    if summit.status != Status.KINK or (shape := shape_of_top(objective, summit)) == "smooth":
+        return None
+    if shape == "cliff" and model.space.size > 1:
+        return None
+    _require_identified(model, objective, starts, summit)
+    finding = verdicts.kink_finding(model, shape == "cliff")
+    return Maximum(objective, starts, summit, [finding], shape == "cliff")
+
+
+def _every_value(model: CompiledModel, start: Floats) -> Floats:
+    """A start for each combination of the discrete parameters' values."""
+    names = model.space.discrete
+    lowest, levels = map(
+        np.concatenate, zip(*(levels_of(model.snapshot, n) for n in names), strict=True)
+    )
+    if (count := np.prod(levels, dtype=float)) > MAX_DISCRETE_VALUES:
+        raise ModelError(
+            f"{listed(names)} can take {count:.4g} values, and at most {MAX_DISCRETE_VALUES} can "
+            "be maximised over. Narrow the prior's range.",
+            names,
+        )
+    starts = np.tile(start, (int(count), 1))
+    starts[:, model.space.coordinates(names)] = lowest + np.array(
+        list(product(*map(range, levels)))
+    )
+    return starts

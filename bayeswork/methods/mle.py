@@ -1,26 +1,31 @@
 """Maximum likelihood, with standard errors from the observed information."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 import pymc as pm
+from numpy.typing import ArrayLike
 
-from bayeswork.errors import Finding, listed
+from bayeswork.errors import Finding
 from bayeswork.graph.compiled import CompiledModel, read
 from bayeswork.graph.quantities import Quantities
 from bayeswork.methods import reporting
-from bayeswork.methods.maximum import Maximum, find_maximum
+from bayeswork.methods.around_maximum import AroundMaximum
+from bayeswork.methods.maximum import Maximum, maximise_likelihood
 from bayeswork.methods.options import Initvals, Potentials, Seed, VarNames, require_count
-from bayeswork.numerics.newton import TOLERANCE
+from bayeswork.numerics.batching import Floats
+from bayeswork.numerics.summit import Status
 from bayeswork.present.tables import element_labels
 from bayeswork.results import LikelihoodFit, Source
-
-# A maximum this far below the best, in log-likelihood, is 20,000 times less likely: not a rival.
-RIVAL_MARGIN = 10
 
 
 def mle(
     model: pm.Model,
     *,
+    weights: ArrayLike | None = None,
+    latent: Sequence[str] | None = None,
+    quadrature_nodes: int | None = None,
     draws: int = 4000,
     var_names: VarNames = None,
     initvals: Initvals = None,
@@ -29,108 +34,78 @@ def mle(
 ) -> LikelihoodFit:
     """Fit a model by maximum likelihood.
 
-    The priors' densities are left out, and their supports are kept as the parameter space.
-    `draws` and `random_seed` affect only `fit.tree`, a sample of the normal approximation.
+    The priors' densities are left out, and their supports are kept as the parameter space. Group
+    effects and discrete labels are integrated out; `latent` overrides which variables those are,
+    and `quadrature_nodes=1` asks for Laplace's approximation in place of quadrature. `weights`
+    says how many times each row occurred. `draws` and `random_seed` affect only `fit.tree`, a
+    sample of the normal approximation.
 
-    Raises `EstimationError` if there is no maximum (separation, collinearity, a perfect fit),
-    and `ModelError` if the model has latent variables.
+    Raises `EstimationError` if there is no maximum: separation, collinearity, a perfect fit.
     """
     require_count("draws", draws, 1)
-    reading = read(model, potentials)
-    requested = reading.quantities(var_names)
-    maximum = find_maximum(reading, initvals)
-    summit, space = maximum.summit, reading.space
+    reading, maximum = maximise_likelihood(
+        model,
+        weights=weights,
+        latent=latent,
+        quadrature_nodes=quadrature_nodes,
+        initvals=initvals,
+        potentials=potentials,
+    )
+    joint = read(model, potentials)
+    return likelihood_fit("mle", joint, reading, maximum, var_names, draws, random_seed)
+
+
+def likelihood_fit(
+    method: str,
+    joint: CompiledModel,
+    model: CompiledModel,
+    maximum: Maximum,
+    var_names: VarNames,
+    draws: int,
+    random_seed: Seed,
+    path: Floats | None = None,
+) -> LikelihoodFit:
+    """Describe the maximum of `model`, which is `joint` with its latent variables gone."""
+    summit, space = maximum.summit, model.space
     noise = np.random.default_rng(random_seed).standard_normal((draws, space.size))
-    sample = reporting.natural(space, summit.point + noise @ summit.basis.T)
-    cov, findings = _covariance(reading, maximum), maximum_findings(reading, maximum)
-    if reading.rows.n <= space.size + 1:
-        findings.append(
-            Finding(
-                "aicc_undefined",
-                (),
-                f"AICc is undefined: it needs n > k + 1, and here n = {reading.rows.n} and "
-                f"k = {space.size}.",
-            )
-        )
+    is_curved = summit.status != Status.KINK  # a kink has no normal approximation
+    sample = reporting.natural(space, summit.point + is_curved * noise @ summit.basis.T)
+    free = AroundMaximum(joint, model, maximum, model.quantities(list(space.values)))
+    labels = element_labels(free.quantities.dataset(free.estimate))
+
+    weights, findings = maximum.objective.weights, list(maximum.findings)
+    n = model.rows.n if weights is None else int(model.rows.by_unit(weights[0]).sum())
+    if n <= space.size + 1:
+        message = f"AICc is undefined: it needs n > k + 1, and here n = {n} and k = {space.size}."
+        findings.append(Finding("aicc_undefined", (), message))
 
     def describe(quantities: Quantities) -> LikelihoodFit:
-        estimate, on_edge, support = reporting.estimates(quantities, summit)
-        se = np.linalg.norm(reporting.spread_along(quantities, summit), axis=1)
-        values = np.where(on_edge, estimate, reporting.values_of(quantities, sample))
+        around = (
+            free
+            if quantities is free.quantities
+            else AroundMaximum(joint, model, maximum, quantities)
+        )
+        values = reporting.unwrapped(
+            quantities, reporting.values_of(quantities, sample), around.estimate
+        )
+        values = np.where(around.undefined, around.estimate, values)
+        at_estimate = reporting.natural(space, summit.point[None])
         return LikelihoodFit(
-            method="mle",
-            estimate=quantities.dataset(estimate),
-            se=quantities.dataset(np.where(on_edge, np.nan, se)),
-            tree=reporting.tree_of(reading, "mle", quantities, values[None]),
-            findings=findings,
-            unit=reading.rows.unit,
-            source=Source(reading, reporting.natural(space, summit.point[None]), describe),
+            method=method,
+            estimate=quantities.dataset(around.estimate),
+            se=quantities.dataset(np.linalg.norm(around.spread, axis=1)),
+            tree=reporting.tree_of(model, method, quantities, values[None]),
+            findings=findings + around.step_findings(),
+            unit=model.rows.unit,
+            source=Source(model, at_estimate, describe, is_weighted=weights is not None),
             loglik=float(summit.value),
             k=space.size,
-            n=reading.rows.n,
-            cov=cov,
-            support=quantities.dataset(support, "ci_bound"),
+            n=n,
+            cov=pd.DataFrame(free.spread @ free.spread.T, index=labels, columns=labels),
+            support=quantities.dataset(around.support, "ci_bound"),
+            integrated=dict(model.integrated),
+            path=path,
+            around=around,
         )
 
-    return describe(requested)
-
-
-def _covariance(model: CompiledModel, maximum: Maximum) -> pd.DataFrame:
-    free = model.quantities(list(model.space.values))
-    estimate, on_edge, _ = reporting.estimates(free, maximum.summit)
-    spread = np.where(on_edge[:, None], np.nan, reporting.spread_along(free, maximum.summit))
-    labels = element_labels(free.dataset(estimate))
-    return pd.DataFrame(spread @ spread.T, index=labels, columns=labels)
-
-
-def maximum_findings(model: CompiledModel, maximum: Maximum) -> list[Finding]:
-    """What is irregular about a maximum: an edge, a rival, or too few digits to locate it."""
-    summit, findings = maximum.summit, []
-    free = model.quantities(list(model.space.values))
-    estimate, on_edge, _ = reporting.estimates(free, summit)
-
-    if summit.heading.any():
-        # An edge such as two equal cutpoints is not the end of any one element's range.
-        owners = model.space.owners[summit.culprits]
-        chosen = on_edge if on_edge.any() else np.isin(free.owners, owners)
-        labels, variables = reporting.named(free, chosen)
-        places = listed(map("{} = {:g}".format, labels, estimate[chosen]))
-        findings.append(
-            Finding(
-                "boundary",
-                variables,
-                f"The likelihood is highest at {places}, on the edge of what the prior allows. "
-                "An estimate on an edge has no standard error, and the others hold it fixed. "
-                "Widen the prior's bound if it is not real, or read the posterior.",
-            )
-        )
-    elif summit.precision > TOLERANCE:
-        findings.append(
-            Finding(
-                "limited_precision",
-                (),
-                f"Rounding locates the maximum only to {summit.precision:.0e} of a standard "
-                "error, because some data are huge beside their spread. Centre them for more.",
-            )
-        )
-
-    for rival in maximum.others[:3]:
-        if (deficit := summit.value - rival.value) < RIVAL_MARGIN:
-            there = reporting.values_at(free, rival.point[None])[0]
-            differs = ~np.isclose(there, estimate, rtol=1e-4, atol=0)
-            labels, variables = reporting.named(free, differs)
-            verdict = (
-                "It is just as high, so the data cannot choose between the two."
-                if deficit < 1e-6
-                else f"Its log-likelihood is {rival.value:.4f}, against {summit.value:.4f}."
-            )
-            findings.append(
-                Finding(
-                    "multiple_maxima",
-                    variables,
-                    "The likelihood has another maximum, at "
-                    f"{listed(map('{} = {:.5g}'.format, labels, there[differs]))}. {verdict} "
-                    "Standard errors describe only the neighbourhood of the one reported.",
-                )
-            )
-    return findings
+    return describe(model.quantities(var_names))

@@ -1,6 +1,7 @@
 """The posterior by the No-U-Turn Sampler, preconditioned by the curvature at the mode."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -9,13 +10,15 @@ from numpy.typing import NDArray
 
 from bayeswork.errors import Finding, ModelError, listed
 from bayeswork.graph.compiled import CompiledModel, read
-from bayeswork.methods import reporting
+from bayeswork.graph.marginal import marginal_of
+from bayeswork.methods import mixtures, reporting
 from bayeswork.methods.options import Initvals, Potentials, Seed, VarNames
 from bayeswork.methods.posterior import posterior_fit, require_chain_lengths
 from bayeswork.methods.starts import feasible_starts, posterior_objective, scattered
 from bayeswork.numerics.batching import Floats
 from bayeswork.numerics.hamiltonian import MAX_TREE_DEPTH, sample_chains
-from bayeswork.numerics.search import search
+from bayeswork.numerics.objective import Objective
+from bayeswork.numerics.search import Search, explore, ranked, summits_from
 from bayeswork.numerics.summit import Status, Summit
 from bayeswork.present.progress import progress
 from bayeswork.results import PosteriorFit
@@ -37,7 +40,7 @@ def nuts(
     random_seed: Seed = None,
     progressbar: bool = True,
 ) -> PosteriorFit:
-    """Sample the posterior of a model whose free variables are all continuous.
+    """Sample the posterior by NUTS. Discrete labels are summed out first.
 
     The chains start dispersed about the mode, in coordinates whitened by the Hessian there.
     `tune` warm-up steps then adapt the step size and correct the whitening. High R-hat, low ESS
@@ -46,14 +49,13 @@ def nuts(
     require_chain_lengths(draws, tune, chains)
     if not 0 < target_accept < 1:
         raise ValueError(f"target_accept must lie between 0 and 1; got {target_accept}.")
-    reading = read(model, potentials)
-    requested, space = reading.quantities(var_names), reading.space
-    if space.discrete:
+    joint = read(model, potentials)
+    if single := [name for name in joint.space.discrete if not joint.shapes[name]]:
         raise ModelError(
-            f"NUTS needs gradients, and {listed(space.discrete)} is discrete. "
-            "Sum it out, as pm.Mixture does, or use bw.gibbs.",
-            space.discrete,
+            f"NUTS needs gradients, and {listed(single)} is discrete. Use bw.gibbs.", single
         )
+    reading = marginal_of(joint, joint.space.discrete)
+    requested, space = reading.quantities(var_names), reading.space
 
     rng = np.random.default_rng(random_seed)
     with progress("NUTS", chains * (tune + draws), progressbar) as advance:
@@ -75,7 +77,7 @@ def nuts(
         requested,
         sample,
         chains=chains,
-        steps=dict.fromkeys(space.values, "NUTS"),
+        steps=dict.fromkeys(space.values, "NUTS") | dict(reading.integrated),
         stats=stats,
         findings=findings + _trajectory_findings(stats),
     )
@@ -88,7 +90,7 @@ def _prepare(
     size = model.space.size
     objective = posterior_objective(model)
     candidates = feasible_starts(model, objective, model.space.start_from(initvals))
-    found = search(objective, candidates, model.space.bounded) if size <= MAX_DENSE else None
+    found = _modes(model, objective, candidates) if size <= MAX_DENSE else None
     if found is None or found.best.status != Status.INTERIOR:
         # A funnel has no mode and a kink no curvature: the warm-up must find the scale alone.
         starts = scattered(objective, candidates[0], rng.uniform(-1, 1, (chains, size)))
@@ -108,6 +110,16 @@ def _prepare(
         )
         findings.append(Finding("multiple_modes", (), message))
     return starts, modes[0].basis, findings
+
+
+def _modes(model: CompiledModel, objective: Objective, candidates: Floats) -> Search:
+    if not model.is_mixture:
+        return ranked(explore(objective, candidates, model.space.bounded))
+    starts = candidates[:1]
+    with suppress(ModelError):  # a Potential of unknown role leaves no likelihood to fit starts to
+        starts = np.vstack([starts, mixtures.data_driven_starts(model, None, starts[0])])
+    summits = summits_from(objective, starts, model.space.bounded)
+    return ranked(mixtures.in_order(model, summits, objective))
 
 
 def _weighty(modes: list[Summit]) -> list[Summit]:

@@ -13,6 +13,7 @@ from bayeswork.errors import Finding, ModelError, listed
 from bayeswork.graph.compiled import CompiledModel, read
 from bayeswork.graph.quantities import Quantities
 from bayeswork.methods import reporting
+from bayeswork.methods.mixtures import draws_in_order
 from bayeswork.methods.options import Potentials, require_count
 from bayeswork.numerics.batching import Floats
 from bayeswork.present.tables import TITLES
@@ -41,9 +42,11 @@ def posterior_fit(
     findings: Sequence[Finding] = (),
 ) -> PosteriorFit:
     """`draws` holds the free variables, one chain after another along the leading axis."""
+    draws = draws_in_order(model, draws)
 
     def by_chain(quantities: Quantities) -> Floats:
-        return reporting.values_of(quantities, draws).reshape(chains, -1, len(quantities.owners))
+        values = reporting.unwrapped(quantities, reporting.values_of(quantities, draws))
+        return values.reshape(chains, -1, len(quantities.owners))
 
     # Convergence is judged on the free variables, whichever quantities are reported.
     free = model.quantities(list(model.space.values))

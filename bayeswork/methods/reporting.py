@@ -30,8 +30,19 @@ def values_of(quantities: Quantities, draws: Draws) -> Floats:
     if set(quantities.shapes) <= set(draws):  # nothing to compute, so nothing to compile
         pieces = [draws[name].reshape(len(draws[name]), -1) for name in quantities.shapes]
         return np.concatenate(pieces, axis=1, dtype=float)
-    values: Floats = map_draws(quantities.function, dict(draws), len(quantities.owners))
+    own = {name: draws[name] for name in quantities.space.values}
+    values: Floats = map_draws(quantities.function, own, len(quantities.owners))
     return values
+
+
+def unwrapped(quantities: Quantities, values: Floats, centre: Floats | None = None) -> Floats:
+    """Put each angle within half a turn of its centre, so that -3.1 and 3.1 count as close."""
+    transforms = quantities.space.snapshot.transforms
+    angles = [getattr(transforms.get(name), "name", "") == "circular" for name in quantities.owners]
+    if not any(angles):
+        return values
+    centre = np.angle(np.exp(1j * values).mean(axis=0)) if centre is None else centre
+    return np.where(angles, centre + np.angle(np.exp(1j * (values - centre))), values)
 
 
 def values_at(quantities: Quantities, points: Floats) -> Floats:
@@ -64,7 +75,7 @@ def support_of(quantities: Quantities, summit: Summit) -> Floats:
     )
     directions = np.vstack([np.eye(size), oblique, -np.eye(size), -oblique])
     centre = np.where(space.bounded, 0, summit.point)
-    far = np.where(space.bounded, 150, 1e6 * np.linalg.norm(summit.basis, axis=1))
+    far = np.where(space.bounded, 170, 1e6 * np.linalg.norm(summit.basis, axis=1))
     nearby = summit.point + rng.normal(size=(64, size)) @ summit.basis.T
 
     def extremes(points: Floats) -> Floats:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from bayeswork.errors import ModelError, listed
 from bayeswork.graph.compiled import CompiledModel
@@ -28,26 +29,37 @@ def cases(model: CompiledModel, maximum: Maximum) -> Resampler:
             rows.indivisible,
         )
 
-    def resample(rng: np.random.Generator, count: int) -> Objective:
+    def draw_rows(rng: np.random.Generator, count: int) -> NDArray[np.floating]:
+        if maximum.objective.weights is not None:  # draw the individuals that the rows stand for
+            counts = rows.by_unit(maximum.objective.counts)
+            return rng.multinomial(int(counts.sum()), counts / counts.sum(), count).astype(float)
         weights, first = np.empty((count, rows.count), np.float32), 0
-        for stratum in rows.strata:
-            size = stratum.size
+        for size in (stratum.size for stratum in rows.strata):
             for replicate, drawn in enumerate(
                 rng.integers(size, size=(count, size), dtype="int32")
             ):
                 weights[replicate, first : first + size] = np.bincount(drawn, minlength=size)
-            first += stratum.size
-        shared = len(rows.of_term) > rows.count  # some variables are measured on the same rows
-        return replace(maximum.objective, weights=weights[:, rows.of_term] if shared else weights)
+            first += size
+        return weights
+
+    one_term_each = np.array_equal(rows.of_term, np.arange(rows.count))
+
+    def resample(rng: np.random.Generator, count: int) -> Objective:
+        weights = draw_rows(rng, count)
+        return replace(
+            maximum.objective, weights=weights if one_term_each else weights[:, rows.of_term]
+        )
 
     return resample
 
 
 def parametric(model: CompiledModel, maximum: Maximum) -> Resampler:
     """Keep the covariates, and draw new responses from the fitted model."""
+    if maximum.objective.weights is not None:
+        raise ModelError("A parametric bootstrap needs a row for each individual, not weights.")
     simulator = model.simulator
     fitted = natural(model.space, maximum.summit.point[None])
-    arguments = map_draws(model.simulator_arguments, fitted, maximum.objective.length)
+    arguments = map_draws(model.simulator_arguments, fitted, maximum.objective.cost)
 
     def resample(rng: np.random.Generator, count: int) -> Objective:
         return replace(maximum.objective, replicated=simulator.draw(rng, arguments, count))

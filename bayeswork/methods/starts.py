@@ -7,13 +7,13 @@ from bayeswork.errors import ModelError, listed
 from bayeswork.graph.compiled import CompiledModel
 from bayeswork.numerics.batching import Floats
 from bayeswork.numerics.objective import Objective
-from bayeswork.numerics.search import candidate_starts
+from bayeswork.numerics.search import affordable_starts, candidate_starts
 
 
 def posterior_objective(model: CompiledModel) -> Objective:
     """The log posterior density, as something to maximise."""
     length = jax.eval_shape(model.log_posterior, model.space.start, {}).size
-    return Objective(model.log_posterior, length)
+    return Objective(model.log_posterior, length, overhead=model.overhead, edges=model.space.edges)
 
 
 def scattered(objective: Objective, centres: Floats, offsets: Floats) -> Floats:
@@ -29,13 +29,18 @@ def scattered(objective: Objective, centres: Floats, offsets: Floats) -> Floats:
 
 def feasible_starts(model: CompiledModel, objective: Objective, start: Floats) -> Floats:
     """`start` and some points about it, keeping those at which the objective is finite."""
-    candidates = candidate_starts(start, model.space.bounded)
-    feasible = np.isfinite(objective.values(candidates, np.zeros(len(candidates), int)))
-    if feasible.any():
-        return candidates[feasible]
+    candidates = candidate_starts(start, model.space.units)
+    # On large data few starts are climbed, so the rest are looked at only if those fail.
+    for count in (
+        4 + 2 * affordable_starts(objective, len(start), len(candidates)),
+        len(candidates),
+    ):
+        tried = candidates[:count]
+        if (feasible := np.isfinite(objective.values(tried, np.zeros(len(tried), int)))).any():
+            return tried[feasible]
 
     # The rows to blame are those that fail wherever the parameters are.
-    broken = np.all([~np.isfinite(objective.pointwise(point)) for point in candidates], axis=0)
+    broken = np.all([~np.isfinite(objective.pointwise(point)) for point in candidates[::8]], axis=0)
     rows = [model.rows.locate(term) for term in np.flatnonzero(broken[: len(model.rows.of_term)])]
     if not rows:
         raise ModelError(

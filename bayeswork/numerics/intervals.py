@@ -1,5 +1,7 @@
 """Interval limits from estimates and standard errors, or from draws."""
 
+from typing import Any
+
 import numpy as np
 from scipy import special
 
@@ -13,26 +15,36 @@ def tails(prob: float) -> Floats:
     return np.array([(1 - prob) / 2, (1 + prob) / 2])
 
 
-def wald_limits(estimate: Floats, se: Floats, lower: Floats, upper: Floats, prob: float) -> Floats:
-    """estimate ± z se, formed on the log or logit scale where the support has ends.
+def to_link(values: Any, lower: Any, upper: Any, xp: Any = np) -> Any:
+    """The scale without ends: log of the distance from one end, or logit between two."""
+    has_lower, has_upper = xp.isfinite(lower), xp.isfinite(upper)
+    above = xp.log(xp.where(has_lower, values - xp.where(has_lower, lower, 0), 1))
+    below = xp.log(xp.where(has_upper, xp.where(has_upper, upper, 0) - values, 1))
+    return xp.where(has_lower | has_upper, above - below, values)
 
-    The limits are on a new last axis.
-    """
+
+def from_link(linked: Floats, lower: Floats, upper: Floats) -> Floats:
+    """The inverse of `to_link`."""
+    has_lower, has_upper = np.isfinite(lower), np.isfinite(upper)
+    with np.errstate(all="ignore"):  # all the forms are computed, and only one applies
+        between = lower + (upper - lower) * special.expit(linked)
+        forms = [between, lower + np.exp(linked), upper - np.exp(-linked)]
+        values: Floats = np.select([has_lower & has_upper, has_lower, has_upper], forms, linked)
+    return values
+
+
+def link_slope(values: Floats, lower: Floats, upper: Floats) -> Floats:
+    """The derivative of `to_link`."""
+    has_ends = np.isfinite(lower) | np.isfinite(upper)
+    return np.where(has_ends, 1 / (values - lower) + 1 / (upper - values), 1)
+
+
+def wald_limits(estimate: Floats, se: Floats, lower: Floats, upper: Floats, prob: float) -> Floats:
+    """estimate ± z se, formed on the link scale. The limits are on a new last axis."""
     estimate, lower, upper = estimate[..., None], lower[..., None], upper[..., None]
-    move = se[..., None] * special.ndtri(tails(prob))
-    above, below = estimate - lower, upper - estimate
-    with np.errstate(all="ignore"):  # all four forms are computed, and only one applies
-        logit = np.log(above / below) + move * (1 / above + 1 / below)
-        limits: Floats = np.select(
-            [np.isfinite(lower) & np.isfinite(upper), np.isfinite(lower), np.isfinite(upper)],
-            [
-                lower + (upper - lower) * special.expit(logit),
-                lower + above * np.exp(move / above),
-                upper - below * np.exp(-move / below),
-            ],
-            estimate + move,
-        )
-    return limits
+    with np.errstate(all="ignore"):  # an estimate on an edge has no SE, and gets NaN
+        move = se[..., None] * special.ndtri(tails(prob)) * link_slope(estimate, lower, upper)
+        return from_link(to_link(estimate, lower, upper) + move, lower, upper)
 
 
 def quantile_limits(draws: Floats, prob: float) -> Floats:

@@ -72,12 +72,15 @@ def climb(
     active = np.arange(count)
     with np.errstate(all="ignore"):  # wild trial points overflow, and are rejected
         for iteration in range(MAX_ITERATIONS):
+            before = state.step[active]
             gain = _iterate(objective, state, active, which[active], bounded)
             idle[active] = np.where(gain > 100 * SMALL_GAIN, 0, idle[active] + (gain < SMALL_GAIN))
             fresh = active[(idle[active] <= 1) & (iteration < MAX_ITERATIONS - 3 * PATIENCE)]
             state.earlier_point[fresh] = state.point[fresh]
             state.earlier_basis[fresh] = state.basis[fresh]
-            active = active[~state.converged[active] & ~np.isnan(gain) & (idle[active] < PATIENCE)]
+            # Along an asymptote each step is about 0.6 of the last; any less, and a top is near.
+            patience = PATIENCE * np.where(state.step[active] < 0.55 * before, 2, 1)
+            active = active[~state.converged[active] & ~np.isnan(gain) & (idle[active] < patience)]
             if not len(active):
                 break
     return state

@@ -20,20 +20,34 @@ HESSIAN_CELLS = 2**24
 class Objective:
     """Problem `i` maximises `sum(weights[i] * terms(point, responses))`.
 
-    A resample is a row of `weights`; a simulated data set is a row of `replicated`, which then
-    takes the place of `responses`. With neither, every problem is the original fit. Each method
+    A resample is a row of `weights`, and a simulated data set a row of `replicated`, which takes
+    the place of those `responses`. A single row of weights serves every problem. Each method
     takes one point a row, and `which` says what problem each belongs to.
     """
 
     terms: Partial
     length: int  # the number of terms
     responses: Mapping[str, Any] = field(default_factory=dict)
-    weights: NDArray[np.float32] | None = None
-    replicated: Mapping[str, NDArray[Any]] | None = None
+    weights: NDArray[np.floating] | None = None
+    replicated: Mapping[str, NDArray[Any]] = field(default_factory=dict)
+    #: How many numbers an evaluation holds beyond its terms, as an integral's nodes are.
+    overhead: int = 0
+    #: A coordinate below the first row or above the second may be running to an edge of its range.
+    edges: Floats | None = None
+
+    @property
+    def cost(self) -> int:
+        """Roughly how many numbers one evaluation holds."""
+        return self.length + self.overhead
+
+    @property
+    def counts(self) -> Floats:
+        """The first problem's weights: for an original fit, how many rows each term stands for."""
+        return np.ones(self.length) if self.weights is None else self.weights[0].astype(float)
 
     def values(self, points: Floats, which: Indices) -> Floats:
         """The objective; -inf where it is undefined."""
-        lanes = lanes_for(self.length, fewest=self.gradient_lanes // 2 or 1, most=64)
+        lanes = lanes_for(self.cost, fewest=self.gradient_lanes // 2 or 1, most=64)
         values = self._run(_value, lanes, which, points)
         return np.where(np.isnan(values), -np.inf, values)
 
@@ -45,7 +59,7 @@ class Objective:
     @property
     def gradient_lanes(self) -> int:
         """Wide batches pay even beyond the cache, since they read the covariates less often."""
-        return lanes_for(self.length, fewest=int(np.clip(2**21 // self.length, 1, 16)), most=128)
+        return lanes_for(self.cost, fewest=int(np.clip(2**21 // self.cost, 1, 16)), most=128)
 
     def expansions(self, points: Floats, bases: Floats, which: Indices) -> tuple[Floats, ...]:
         """The value, gradient and Hessian, differentiating along the columns of each basis.
@@ -53,16 +67,18 @@ class Objective:
         Differentiating along well-scaled directions keeps digits that a Hessian in the raw
         coordinates would lose: with a covariate near 1e9, all of them.
         """
-        lanes = lanes_for(self.length * points.shape[1], most=16)
-        return tuple(self._run(_expansion, lanes, which, points, bases, length=self.length))
+        lanes = lanes_for(self.cost * points.shape[1], most=16)
+        return tuple(self._run(_expansion, lanes, which, points, bases, cost=self.cost))
 
     def pointwise(self, point: Floats) -> Floats:
         """The original data's terms."""
         return np.asarray(_pointwise(self.terms, point, self.responses))
 
-    def scores(self, point: Floats) -> Floats:
-        """The gradient of each of the original data's terms, one a row."""
-        return np.asarray(_scores(self.terms, point, self.responses))
+    def scores(self, point: Floats, basis: Floats | None = None) -> Floats:
+        """The slope of each of the original data's terms (a row) along each column of a basis."""
+        basis = np.eye(len(point)) if basis is None else basis
+        at_once = max(HESSIAN_CELLS // self.cost, 1)
+        return np.asarray(_scores(self.terms, point, basis, self.responses, at_once=at_once))
 
     def influences(self, point: Floats, basis: Floats) -> tuple[Floats, jax.Array]:
         """Each term's share of the curvature, and its slope along each column of the basis."""
@@ -70,20 +86,13 @@ class Objective:
         return np.asarray(leverages), slopes
 
     def _run(self, kernel: Any, lanes: int, which: Indices, *arrays: Floats, **static: int) -> Any:
+        weights = np.ones((1, self.length), np.float32) if self.weights is None else self.weights
+        shared = {name: y for name, y in self.responses.items() if name not in self.replicated}
+
         def run(batch: Indices) -> Any:
-            problems = which[batch]
-            weights = (
-                np.ones((lanes, self.length), np.float32)
-                if self.weights is None
-                else self.weights[problems]
-            )
-            shared, own = (
-                (self.responses, {})
-                if self.replicated is None
-                else ({}, take(self.replicated, problems))
-            )
+            own = take(dict(self.replicated), which[batch]), weights[which[batch] % len(weights)]
             return _each_problem(
-                self.terms, shared, own, weights, *take(arrays, batch), each=kernel, **static
+                self.terms, shared, *own, *take(arrays, batch), each=kernel, **static
             )
 
         return in_batches(run, len(which), lanes)
@@ -114,9 +123,9 @@ def _gradient(total: _Total, point: jax.Array) -> Any:
     return jax.grad(total)(point)
 
 
-def _expansion(total: _Total, point: jax.Array, basis: jax.Array, length: int) -> Any:
+def _expansion(total: _Total, point: jax.Array, basis: jax.Array, cost: int) -> Any:
     (value, gradient), change = jax.linearize(jax.value_and_grad(total), point)
-    at_once = max(HESSIAN_CELLS // length, 1)
+    at_once = max(HESSIAN_CELLS // cost, 1)
     columns = jax.lax.map(lambda direction: change(direction)[1], basis.T, batch_size=at_once)
     return value, gradient @ basis, columns @ basis
 
@@ -127,8 +136,13 @@ def _pointwise(terms: Partial, point: jax.Array, responses: Any) -> Any:
 
 
 @compiled
-def _scores(terms: Partial, point: jax.Array, responses: Any) -> Any:
-    return jax.jacfwd(terms)(point, responses)
+def _scores(
+    terms: Partial, point: jax.Array, basis: jax.Array, responses: Any, at_once: int
+) -> Any:
+    def slopes(direction: jax.Array) -> Any:
+        return jax.jvp(lambda x: terms(x, responses), (point,), (direction,))[1]
+
+    return jax.lax.map(slopes, basis.T, batch_size=at_once).T
 
 
 @compiled

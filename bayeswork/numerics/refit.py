@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bayeswork.numerics.batching import Floats, Indices, Mask
+from bayeswork.numerics.kinks import maximise_kinked, update_inverse
 from bayeswork.numerics.objective import Objective
 from bayeswork.numerics.summit import Status, Summit, maximise
 
@@ -24,7 +25,7 @@ HEAVY_LEVERAGE = 1 / 40
 
 @dataclass(frozen=True)
 class Refits:
-    """One row a replicate. `point` is an estimate only where `status` is INTERIOR or EDGE."""
+    """One row a replicate. `point` is an estimate only where `status` is at most KINK."""
 
     point: Floats
     status: NDArray[np.int_]
@@ -33,24 +34,22 @@ class Refits:
 
 
 class Refitter:
-    """Refits replicates of `original`, whose maximum is `summit`."""
+    """Refits replicates of `original`, whose maximum is `summit`, from `start`."""
 
     def __init__(self, original: Objective, summit: Summit, start: Floats, bounded: Mask) -> None:
-        self.summit, self.bounded = summit, bounded
-        # From an edge there is no way back, so those coordinates restart from the inside.
-        self.start = np.where(summit.culprits, start, summit.point)
+        self.summit, self.start, self.bounded = summit, start, bounded
         self.heavy: Floats | None = None  # None: so few rows that every one matters
         self.contraction = 2.0  # the most that the error after a step can be, over the step
         if summit.status == Status.INTERIOR and original.length * HEAVY_LEVERAGE > len(start):
             leverages, self.slopes = original.influences(summit.point, summit.basis)
+            leverages = leverages * original.counts
             # Resampling perturbs the whitened Hessian by about the root of the largest leverage.
             self.contraction = min(3 * np.sqrt(leverages.max()), 2)
             self.heavy = np.where(leverages < HEAVY_LEVERAGE, 0, leverages)
 
     def __call__(self, replicates: Objective, count: int) -> Refits:
         points, solved = np.tile(self.start, (count, 1)), np.zeros(count, bool)
-        interior = self.summit.status == Status.INTERIOR
-        if interior:
+        if self.summit.status == Status.INTERIOR:
             with np.errstate(all="ignore"):
                 points, solved = self._quasi_newton(replicates, count)
                 self._vouch(replicates, points, solved)
@@ -62,8 +61,7 @@ class Refitter:
         )
         if len(rest := np.flatnonzero(~solved)):
             starts = np.tile(self.start, (len(rest), 1))
-            basis = self.summit.basis if interior else None
-            found = maximise(replicates, starts, rest, self.bounded, basis)
+            found = solve(replicates, starts, rest, self.bounded, self.summit)
             refits.point[rest], refits.status[rest] = found.point, found.status
             refits.heading[rest], refits.culprits[rest] = found.heading, found.culprits
         return refits
@@ -98,7 +96,7 @@ class Refitter:
             active, previous = active[going], length[going]
             step, before, inverse = step[going], gradient[going], inverse[going]
             gradient = gradients_at(offsets[active], active)
-            _update_inverse(inverse, step, before - gradient)
+            update_inverse(inverse, step, before - gradient)
         return centre + offsets @ basis.T, solved
 
     def _vouch(self, replicates: Objective, points: Floats, solved: Mask) -> None:
@@ -130,10 +128,11 @@ class Refitter:
             solved[doubted[curved]] = np.linalg.norm(step, axis=1) < 1e-3
 
 
-def _update_inverse(inverse: Floats, step: Floats, change: Floats) -> None:
-    """The BFGS update, in place. Upward curvature gives NaN, which hands the replicate on."""
-    curvature = np.vecdot(step, change)
-    step = step / np.where(curvature > 0, curvature, np.nan)[:, None]
-    mapped = np.matvec(inverse, change)
-    half = (curvature + np.vecdot(change, mapped))[:, None] / 2 * step - mapped
-    inverse += np.stack([half, step], axis=2) @ np.stack([step, half], axis=1)
+def solve(
+    objective: Objective, starts: Floats, which: Indices, bounded: Mask, original: Summit
+) -> Summit:
+    """Maximise problems that resemble one whose maximum is `original`, by what suited that."""
+    if original.status == Status.KINK:
+        return maximise_kinked(objective, starts, which, original.basis)
+    basis = original.basis if original.status == Status.INTERIOR else None
+    return maximise(objective, starts, which, bounded, basis)

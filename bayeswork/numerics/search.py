@@ -21,35 +21,53 @@ class Search:
     others: list[Summit]
 
 
-def candidate_starts(start: Floats, bounded: Mask) -> Floats:
-    """The given start, the origin, and points scattered about both. Always the same ones."""
-    rng = np.random.default_rng(0)
-    centres = np.array([start, np.where(bounded, start, 0)])
-    spreads = np.where(bounded, 1, np.maximum(np.abs(start), 1)) * np.array([[0.1], [1], [3]])
-    scattered = centres[:, None] + rng.normal(size=(5, 2, 3, len(start))) * spreads
-    # A support that depends on a scale, as in Uniform(0, theta), may exclude all of those.
-    swept = start + np.outer([4, -4, 12, -12], bounded)
-    return np.vstack([centres, scattered.reshape(-1, len(start)), swept])
+def candidate_starts(start: Floats, units: Floats) -> Floats:
+    """The given start, the origin, and points ever more widely scattered. Always the same ones.
+
+    `units` is 0 for a coordinate on a log or logit scale, and otherwise the variable's own unit.
+    """
+    rng, linear = np.random.default_rng(0), units > 0
+    centres = np.array([start, np.where(linear, 0, start)])
+    spreads = np.where(linear, np.maximum(np.abs(start), units), 1) * np.array([[0.1], [1], [3]])
+    near = centres[:, None] + rng.normal(size=(2, 2, 3, len(start))) * spreads
+    # A prior's centre says little about the size of a rate constant, so try every order of size.
+    exponents = rng.uniform(-1, 1, (240, len(start)))
+    signs = rng.choice([1, -1], exponents.shape, p=[0.7, 0.3])
+    wide = np.where(linear, signs * units * 1e4**exponents, start + 10 * exponents)
+    return np.vstack([centres, near.reshape(-1, len(start)), wide])
 
 
-def search(objective: Objective, starts: Floats, bounded: Mask) -> Search:
+def affordable_starts(objective: Objective, size: int, most: int) -> int:
+    """How many starts beyond the first can be run in a fraction of a second."""
+    return min(int(START_BUDGET / (size * max(objective.cost, size**2 / 10))), most)
+
+
+def summits_from(objective: Objective, starts: Floats, bounded: Mask) -> list[Summit]:
+    """Where the ascent from each start ends."""
+    found = maximise(objective, starts, np.zeros(len(starts), int), bounded)
+    return [found[i] for i in range(len(starts))]
+
+
+def explore(objective: Objective, starts: Floats, bounded: Mask) -> list[Summit]:
     """Climb from the first start, from others if they are affordable, then from about the best.
 
-    Every start must have a finite value.
+    If the ascents end in different places, the surface is a hard one and gets many more starts.
     """
     size = starts.shape[1]
-    extra = min(int(START_BUDGET / (size * max(objective.length, size**2 / 10))) // 2, 15)
-
-    def summits_from(points: Floats) -> list[Summit]:
-        found = maximise(objective, points, np.zeros(len(points), int), bounded)
-        return [found[i] for i in range(len(points))]
-
-    summits = summits_from(starts[: 1 + extra])
-    if _best(summits).status != Status.INTERIOR and len(more := starts[1 + extra : 3]):
-        summits += summits_from(more)
+    extra = affordable_starts(objective, size, 30) // 2
+    summits = summits_from(objective, starts[: 1 + extra], bounded)
+    best = _best(summits)
+    agreeing = np.mean([abs(each.value - best.value) < 1e-3 for each in summits])
+    if agreeing < 0.9 or best.status != Status.INTERIOR:
+        more = starts[1 + extra : 3 + affordable_starts(objective, size, 4 * 30)]
+        summits += summits_from(objective, more, bounded) if len(more) else []
     if extra and (best := _best(summits)).status <= Status.EDGE:
-        summits += summits_from(_about(best, extra, starts[0], bounded))
+        summits += summits_from(objective, _about(best, extra, starts[0], bounded), bounded)
+    return summits
 
+
+def ranked(summits: list[Summit]) -> Search:
+    """Choose the best summit, and list each of the other smooth maxima once."""
     best, others = _best(summits), list[Summit]()
     for summit in sorted(summits, key=lambda each: -each.value):
         if summit.status == Status.INTERIOR and not any(_same(summit, s) for s in [best, *others]):
@@ -68,6 +86,7 @@ def null_coordinates(objective: Objective, points: Floats, bounded: Mask) -> Mas
     scales = coordinate_scales(objective, points, np.zeros(len(points), int), bounded)
     for point in points + 0.3 * scales * np.random.default_rng(0).normal(size=points.shape):
         scores = np.nan_to_num(objective.scores(point), posinf=0, neginf=0)
+        scores = scores[objective.counts > 0]
         for axis in (0, 1, 0):
             scores = scores / np.maximum(np.abs(scores).max(axis=axis, keepdims=True), 1e-300)
         _, singular, directions = np.linalg.svd(scores, full_matrices=False)
@@ -81,7 +100,7 @@ def null_coordinates(objective: Objective, points: Floats, bounded: Mask) -> Mas
 def _best(summits: list[Summit]) -> Summit:
     """The highest, except that a true maximum beats a spike, or a tie with a failed ascent."""
     finite = [each for each in summits if each.status != Status.UNBOUNDED]
-    if not any(each.status <= Status.EDGE for each in finite):
+    if not any(each.status <= Status.KINK for each in finite):
         finite = summits
     # An ascent that ends on an asymptote stops about 1e-6 short, so closer values are ties.
     top = max(each.value for each in finite)

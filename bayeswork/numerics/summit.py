@@ -13,14 +13,15 @@ from bayeswork.numerics.objective import Objective
 
 
 class Status(IntEnum):
-    """How an ascent ended. The first two are estimates."""
+    """How an ascent ended. The first three are estimates."""
 
     INTERIOR = 0  # a verified, smooth maximum
     EDGE = 1  # the best value is reached at the edge of the support, such as p = 0
-    RUNAWAY = 2  # the best value is approached as an unbounded parameter goes to infinity
-    FLAT = 3  # some direction makes no difference
-    UNBOUNDED = 4  # the value grows without limit
-    STUCK = 5  # none of these: a kink, a cliff or an undefined derivative
+    KINK = 2  # a maximum with no curvature, as of a Laplace likelihood
+    RUNAWAY = 3  # the best value is approached as an unbounded parameter goes to infinity
+    FLAT = 4  # some direction makes no difference
+    UNBOUNDED = 5  # the value grows without limit
+    STUCK = 6  # none of these
 
 
 @dataclass
@@ -109,7 +110,10 @@ def _diagnose(
     furthest = travelled.max(axis=1)
     unbounded = (furthest > 100) | ((furthest > 5) & (ascent.resolution[rows] > 1e-2))
     unbounded &= ~asymptote | (ascent.step[rows] > 0.1)
-    edge = asymptote & ~(loose & ~bounded).any(axis=1) & (ascent.step[rows] < 1e-2)
+    # Separation levels off well inside a wide interval, and an edge only at its end.
+    low, high = (np.inf, -np.inf) if objective.edges is None else objective.edges
+    at_an_end = bounded & np.where(drift < 0, point < low, point > high)
+    edge = asymptote & (at_an_end | ~loose).all(axis=1) & (ascent.step[rows] < 1e-2)
     flat = (ascent.inflation[rows].max(axis=1) > MAX_INFLATION / 10) | loose.any(axis=1)
     flat &= ascent.step[rows] < 0.1
 

@@ -33,6 +33,7 @@ LINES: dict[str, dict[str, Any]] = {
     "gibbs": {"color": "#CC79A7", "linestyle": ":", "linewidth": 1.8},
     "posterior": {"color": "#56B4E9", "linestyle": "--", "linewidth": 1.5},
 }
+LINES["em"] = LINES["mle"]
 #: Text properties under which `$` and `_` are only characters.
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
 #: Above the panels, a legend hides nothing.

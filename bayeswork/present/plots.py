@@ -3,5 +3,6 @@
 from bayeswork.present.check_plots import predictive, statistics
 from bayeswork.present.curve_plot import curve
 from bayeswork.present.overlay_plot import overlay
+from bayeswork.present.profile_plot import profiles
 
-__all__ = ["curve", "overlay", "predictive", "statistics"]
+__all__ = ["curve", "overlay", "predictive", "profiles", "statistics"]

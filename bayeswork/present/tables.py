@@ -2,7 +2,8 @@
 
 import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from functools import reduce
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,7 @@ import xarray as xr
 
 TITLES = {
     "mle": "MLE",
+    "em": "EM",
     "bootstrap": "Bootstrap",
     "nuts": "NUTS",
     "gibbs": "Gibbs",
@@ -23,8 +25,12 @@ def element_labels(dataset: xr.Dataset) -> list[str]:
     return [
         f"{name}[{', '.join(map(str, position))}]" if position else str(name)
         for name, array in dataset.items()
-        for position in itertools.product(*(array.indexes[dim] for dim in array.dims))
+        for position in itertools.product(*(_distinct(array.indexes[dim]) for dim in array.dims))
     ]
+
+
+def _distinct(labels: pd.Index) -> Iterable[object]:
+    return labels if labels.is_unique else [f"{label} #{i}" for i, label in enumerate(labels)]
 
 
 def element_table(columns: Mapping[str, xr.Dataset]) -> pd.DataFrame:
@@ -35,6 +41,11 @@ def element_table(columns: Mapping[str, xr.Dataset]) -> pd.DataFrame:
     }
     labels = element_labels(next(iter(columns.values())))
     return pd.DataFrame(values, index=pd.Index(labels, name="parameter"))
+
+
+def shared_labels(summaries: Iterable[pd.DataFrame]) -> pd.Index:
+    """The elements that every method reports."""
+    return reduce(lambda a, b: a.intersection(b, sort=False), (each.index for each in summaries))
 
 
 def varies(summary: pd.DataFrame) -> pd.Series:
@@ -112,6 +123,8 @@ def formatted_criteria(criteria: pd.DataFrame) -> pd.DataFrame:
         "parameters": fixed(criteria["parameters"], 1),
         "from": [TITLES[method] for method in criteria["method"]],
     }
+    if not criteria["unit"].str.startswith("row of").all():
+        columns["unit"] = list(criteria["unit"])
     labels = [name.upper().replace("AICC", "AICc") for name in criteria.index]
     return pd.DataFrame(columns, index=pd.Index(labels, name="criterion"))
 

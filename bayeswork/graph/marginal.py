@@ -1,0 +1,285 @@
+"""A model with its latent variables integrated out, which the methods treat like any other."""
+
+import copy
+import weakref
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.tree_util import Partial
+
+from bayeswork.errors import ModelError, listed
+from bayeswork.graph.compiled import CompiledModel, flat
+from bayeswork.graph.mixture import levels_of
+from bayeswork.graph.rows import GroupedRows
+from bayeswork.graph.to_jax import to_jax
+from bayeswork.numerics import effects, labels
+from bayeswork.numerics.batching import Floats, Indices, compiled
+from bayeswork.numerics.sparsity import find_groups
+
+#: Quadrature uses the first of these that the next one confirms.
+NODES = (25, 75, 225)
+# Dense Hessians of one group's effects, ways to label one group, and numbers held in one pass.
+MAX_EFFECTS, MAX_WAYS, MAX_CELLS = 2000, 256, 60_000_000
+
+
+class MarginalModel(CompiledModel):
+    """`space` holds the parameters alone, and each term of `loglik` is a whole group's."""
+
+    def __init__(self, joint: CompiledModel, latent: Sequence[str]) -> None:
+        super().__init__(joint.snapshot, joint.roles, without=latent)
+        self._latent, self._joint_space = list(latent), joint.space
+        self._require_integrable()
+        self._own = joint.space.coordinates(list(self.space.values))
+        self._hidden = joint.space.coordinates(self._latent)
+        self._start = joint.space.start[self._hidden]
+        self.has_labels = latent[0] in joint.space.discrete
+        if self.has_labels:
+            ranges = (levels_of(self.snapshot, name) for name in latent)
+            self._lowest, self._levels = map(np.concatenate, zip(*ranges, strict=True))
+
+        priors = {name: self.snapshot.densities[name] for name in latent}
+        terms = joint.space.at_point(joint.likelihood_terms() | priors)
+        jacobians = [j for name, j in joint.space.log_jacobians.items() if name in latent]
+        self._joint = Partial(
+            _rejoined,
+            joint.of_point_and_responses(flat([*terms.values(), *jacobians])),
+            jnp.asarray(np.argsort(np.concatenate([self._own, self._hidden]))),
+        )
+        self._find_structure(joint)
+        self.is_gaussian = not self.has_labels and self._is_quadratic()
+        self.has_quadrature = (
+            not self.has_labels and not self.is_gaussian and self.groups.width == 1
+        )
+        self._set_nodes(NODES[0] if self.has_quadrature else 1)
+
+    def with_nodes(self, nodes: int) -> Self:
+        """The same model with another quadrature rule; one node is Laplace's approximation."""
+        if nodes > 1 and not (self.has_quadrature or self.is_gaussian or self.has_labels):
+            raise ModelError(
+                f"Quadrature needs one scalar effect a group, but {listed(self._latent)} has up "
+                f"to {self.groups.width}. Leave quadrature_nodes out.",
+                self._latent,
+            )
+        if not self.has_quadrature or nodes == self.nodes:
+            return self
+        if nodes not in self._variants:
+            self._variants[nodes] = variant = copy.copy(self)
+            variant._set_nodes(nodes)
+        return self._variants[nodes]
+
+    @property
+    def is_mixture(self) -> bool:
+        return self.has_labels
+
+    @cached_property
+    def log_posterior(self) -> Partial:
+        """(point, {}) -> terms that sum to the parameters' log posterior density."""
+        priors = {name: self.snapshot.densities[name] for name in self.space.values}
+        priors |= {n: g for n, g in self.snapshot.potentials.items() if n not in self._terms}
+        graphs = self.space.at_point(self.with_responses(priors)) | {
+            f"/{name}": jacobian for name, jacobian in self.space.log_jacobians.items()
+        }
+        prior = to_jax([self.space.point], flat(graphs.values()))
+        return Partial(_with_prior, self.loglik, prior, jax.device_put(self.responses))
+
+    def loglik_of_rows(self, names: Sequence[str], rows: slice) -> Partial:
+        """{name: natural value} -> the terms of some units of one stratum."""
+        strata = self.rows.strata
+        first = sum(each.size for each in strata[: [s.names for s in strata].index(tuple(names))])
+        units = first + np.arange(rows.start, rows.stop)
+        arrays = jax.device_put((self.responses, self.rows.of_term, units))
+        return Partial(_of_units, self.loglik, self.space.unconstrain, *arrays)
+
+    def most_likely(self, point: Floats) -> Floats:
+        """The joint model's point, with the latent values that are most likely at this one."""
+        if self.has_labels:
+            ways = _call(Partial(labels.by_way, self._integrand), point, self.responses)[0]
+            best = np.argmax(ways, axis=1)[self.groups.of_value]
+            hidden = np.asarray(self._integrand.values)[best, np.arange(len(best))]
+        else:
+            hidden = _call(
+                Partial(effects.conditional_modes, self._integrand), point, self.responses
+            )
+        joint = np.empty(len(self._own) + len(self._hidden))
+        joint[self._own], joint[self._hidden] = point, hidden
+        return joint
+
+    def _require_integrable(self) -> None:
+        discrete = self._joint_space.discrete
+        if len({name in discrete for name in self._latent}) > 1 or self.space.discrete:
+            names = list(dict.fromkeys([*self._latent, *self.space.discrete]))
+            raise ModelError(
+                f"{listed(names)} mix discrete and continuous unknowns in a way that cannot be "
+                "integrated out. Write the labels as a pm.Mixture, or use the posterior.",
+                names,
+            )
+        for name, graph in self.snapshot.potentials.items():
+            if name not in self._terms and self.snapshot.uses([graph]) & set(self._latent):
+                raise ModelError(
+                    f"The Potential {name} changes the distribution of {listed(self._latent)} "
+                    "without normalising it, so the model has no marginal likelihood.",
+                    [name],
+                )
+
+    def _find_structure(self, joint: CompiledModel) -> None:
+        rng, space = np.random.default_rng(0), self.space
+        # A term may overflow or saturate at one of these points, but not at all three.
+        noise = rng.uniform(0.2, 0.7, space.size) * rng.choice([-1, 1], space.size)
+        self._probes = [
+            np.where(space.bounded, space.start + noise, start + size * noise)
+            for start, size in ((space.start, 1), (0, 1e-4), (0, 1e-9))
+        ]
+
+        def anywhere() -> Floats:
+            if self.has_labels:
+                return np.asarray(self._lowest + rng.integers(self._levels), float)
+            return np.asarray(self._start + rng.uniform(-0.5, 0.5, len(self._start)))
+
+        def terms(hidden: Floats) -> Floats:
+            return np.array([self._terms_at(point, hidden) for point in self._probes])
+
+        base = anywhere()
+        others = [anywhere()]
+        if self.has_labels:  # a random label may stay as it was, so step through the levels too
+            steps = range(1, min(self._levels.max(), 4))
+            shifted = [(base - self._lowest + step) % self._levels + self._lowest for step in steps]
+            others += [anywhere(), *shifted]
+        self.groups = groups = find_groups(terms, base, others)
+
+        # The new terms are the groups that hold data, and the rows that hold no latent value.
+        data = groups.of_term[: len(joint.rows.of_term)]
+        source = np.where(data < groups.count, data, groups.count + np.arange(len(data)))
+        sources, first, ties = np.unique(source, return_index=True, return_inverse=True)
+        order = np.argsort(first)
+        self._chosen = jnp.asarray(sources[order])
+        variable = np.unique(joint.space.owners[self._hidden], return_inverse=True)[1]
+        kinds = np.full(groups.count + len(data), -1)
+        np.maximum.at(kinds, groups.of_value, variable)
+        self.rows = GroupedRows(
+            joint.rows, np.argsort(order)[ties], kinds[sources[order]], self._latent
+        )
+        self._variants: dict[int, Self] = {}
+
+    def _terms_at(self, point: Floats, hidden: Floats) -> Floats:
+        return np.asarray(_call(self._joint, point, hidden, self.responses))
+
+    def _is_quadratic(self) -> bool:
+        """Whether every term's third difference in the effects is zero."""
+        direction = np.random.default_rng(1).normal(size=len(self._start))
+        terms = np.array(
+            [
+                [self._terms_at(p, self._start + t * direction) for p in self._probes]
+                for t in range(4)
+            ]
+        )
+        with np.errstate(invalid="ignore"):
+            level = np.abs(np.diff(terms, 3, axis=0)) <= 1e-11 * (1 + np.abs(terms).max(axis=0))
+        return bool(level.all())
+
+    def _set_nodes(self, nodes: int) -> None:
+        """Build `loglik`, refusing first what would not fit in memory."""
+        groups, self.nodes = self.groups, nodes
+        self._integrand: Any
+        if self.has_labels:
+            ways = float(np.prod(labels.levels_by_slot(groups, self._levels), dtype=float))
+            self._require_within(ways, MAX_WAYS, "ways to label rows that depend on one another")
+            self.overhead = int(ways) * len(groups.of_term)
+            self._require_within(self.overhead, MAX_CELLS, "numbers in each evaluation")
+            self._integrand = labels.labels_of(self._joint, groups, self._lowest, self._levels)
+            self.complete = Partial(_complete, self._integrand, self._chosen)
+            self.loglik, how = Partial(_summed, self.complete), "summed out"
+        else:
+            self._require_within(groups.width, MAX_EFFECTS, "effects that depend on one another")
+            self.overhead = effects.cells_needed(groups, nodes)
+            self._require_within(self.overhead, MAX_CELLS, "numbers in each evaluation")
+            self._integrand = effects.effects_of(
+                self._joint, groups, self._start, nodes, self.is_gaussian
+            )
+            self.complete = None
+            self.loglik = Partial(_integrated, self._integrand, self._chosen)
+            how = "integrated out " + (
+                "exactly"
+                if self.is_gaussian
+                else f"by adaptive Gauss-Hermite quadrature with {nodes} nodes"
+                if nodes > 1
+                else "by Laplace's approximation"
+            )
+        self.integrated = dict.fromkeys(self._latent, how)
+
+    def _require_within(self, needed: float, limit: int, what: str) -> None:
+        if needed > limit:
+            raise ModelError(
+                f"Integrating out {listed(self._latent)} takes {needed:.4g} {what}, and the limit "
+                f"is {limit:,}. Simplify the model, or use the posterior.",
+                self._latent,
+            )
+
+
+_marginals: weakref.WeakKeyDictionary[CompiledModel, dict[tuple[str, ...], MarginalModel]]
+_marginals = weakref.WeakKeyDictionary()
+
+
+def marginal_of(model: CompiledModel, latent: Sequence[str] | None = None) -> CompiledModel:
+    """The model with `latent` integrated out; by default, whatever it has that is latent."""
+    if model.integrated:
+        return model
+    latent = model.latent if latent is None else [latent] if isinstance(latent, str) else latent
+    if unknown := [name for name in latent if name not in model.space.values]:
+        raise ModelError(
+            f"latent names {listed(unknown)}, but the free variables are "
+            f"{listed(model.space.values)}.",
+            unknown,
+        )
+    if not (names := tuple(name for name in model.space.values if name in latent)):
+        return model
+    made = _marginals.setdefault(model, {})
+    if names not in made:
+        made[names] = MarginalModel(model, names)
+    return made[names]
+
+
+@compiled
+def _call(function: Partial, *arguments: Any) -> Any:
+    return function(*arguments)
+
+
+def _rejoined(
+    terms: Partial, order: Indices, point: jax.Array, hidden: jax.Array, responses: Any
+) -> Any:
+    return terms(jnp.concatenate([point, hidden])[order], responses)
+
+
+def _integrated(
+    integrand: effects.Effects, chosen: Indices, point: jax.Array, responses: Any
+) -> Any:
+    return jnp.concatenate(effects.integrate(integrand, point, responses))[chosen]
+
+
+def _complete(integrand: labels.Labels, chosen: Indices, point: jax.Array, responses: Any) -> Any:
+    ways, terms = labels.by_way(integrand, point, responses)
+    lone = jnp.where(jnp.arange(ways.shape[1]) == 0, terms[:, None], -jnp.inf)
+    return jnp.concatenate([jnp.where(jnp.isnan(ways), -jnp.inf, ways), lone])[chosen]
+
+
+def _summed(complete: Partial, point: jax.Array, responses: Any) -> Any:
+    return jax.nn.logsumexp(complete(point, responses), axis=1)
+
+
+def _with_prior(loglik: Partial, prior: Partial, responses: Any, point: jax.Array, _: Any) -> Any:
+    return jnp.concatenate([loglik(point, responses), prior(point)])
+
+
+def _of_units(
+    loglik: Partial,
+    unconstrain: Partial,
+    responses: Any,
+    of_term: Indices,
+    units: Indices,
+    values: Any,
+) -> Any:
+    terms = loglik(unconstrain(values), responses)
+    return jax.ops.segment_sum(terms, of_term, len(terms))[units]

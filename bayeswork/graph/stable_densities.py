@@ -1,0 +1,68 @@
+"""Negative binomial and Student's t densities that keep their digits as the shape grows.
+
+Data often want the Poisson or the normal limit, so the optimiser goes there. PyMC subtracts two
+huge log-gammas, and by a shape of 1e9 their rounding outweighs the likelihood's own slope.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.distributions.dist_math import check_parameters, logpow
+from pymc.logprob.abstract import _logprob
+from pytensor.graph import FunctionGraph
+from pytensor.tensor.random import basic as families
+
+
+class NegativeBinomialRV(families.NegBinomialRV):
+    """PyMC's negative binomial in all but the density."""
+
+
+class StudentTRV(families.StudentTRV):
+    """PyMC's t in all but the density."""
+
+
+STABLE: dict[type, Any] = {
+    pm.NegativeBinomial.rv_type: NegativeBinomialRV(),
+    pm.StudentT.rv_type: StudentTRV(),
+}
+
+
+def with_stable_densities(graphs: Mapping[str, Any]) -> dict[str, Any]:
+    """Swap the families wherever they stand: as a response, a prior, or part of a mixture."""
+    graph = FunctionGraph(outputs=list(graphs.values()), clone=False)
+    for node in graph.toposort():
+        if stable := STABLE.get(type(node.op)):
+            outputs = stable.make_node(*node.inputs).outputs
+            graph.replace_all(list(zip(node.outputs, outputs, strict=True)))
+    return dict(zip(graphs, graph.outputs, strict=True))
+
+
+def _log_gamma_ratio(x: Any, more: Any) -> Any:
+    """log Γ(x + more) - log Γ(x), by the difference of Stirling's series where x is large."""
+
+    def remainder(z: Any) -> Any:
+        return (1 / 12 - (1 / 360 - 1 / 1260 / z**2) / z**2) / z
+
+    series = (x + more - 0.5) * pt.log1p(more / x) + more * (pt.log(x) - 1)
+    series += remainder(x + more) - remainder(x)
+    return pt.switch(x > 100, series, pt.gammaln(x + more) - pt.gammaln(x))
+
+
+@_logprob.register(NegativeBinomialRV)
+def _negative_binomial(op: Any, values: Any, rng: Any, size: Any, n: Any, p: Any, **_: Any) -> Any:
+    [y], n = values, n.astype("float64")
+    density = _log_gamma_ratio(n, y) - pt.gammaln(y + 1.0) + logpow(1 - p, y) + logpow(p, n)
+    return check_parameters(pt.switch(y < 0, -np.inf, density), p >= 0, p <= 1, n > 0)
+
+
+@_logprob.register(StudentTRV)
+def _student_t(
+    op: Any, values: Any, rng: Any, size: Any, nu: Any, mu: Any, sigma: Any, **_: Any
+) -> Any:
+    [y], nu, sigma = values, nu.astype("float64"), sigma.astype("float64")
+    constant = _log_gamma_ratio(nu / 2, 0.5) - pt.log(np.pi * nu) / 2 - pt.log(sigma)
+    density = constant - (nu + 1) / 2 * pt.log1p(((y - mu) / sigma) ** 2 / nu)
+    return check_parameters(density, sigma > 0, nu > 0)

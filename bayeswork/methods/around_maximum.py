@@ -1,0 +1,222 @@
+"""What can be computed from a maximum on request: profiles, sandwich errors and latent values."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import xarray as xr
+from jax.tree_util import Partial
+from numpy.typing import ArrayLike
+from scipy import sparse
+from scipy.special import ndtri
+
+from bayeswork.errors import EstimationError, Finding, ModelError, listed
+from bayeswork.graph.compiled import CompiledModel
+from bayeswork.graph.marginal import MarginalModel
+from bayeswork.graph.quantities import Quantities
+from bayeswork.methods import reporting
+from bayeswork.methods.maximum import Maximum
+from bayeswork.methods.mixtures import mixture_of
+from bayeswork.numerics.batching import Floats, Indices, Mask
+from bayeswork.numerics.intervals import from_link, link_slope, tails, to_link
+from bayeswork.numerics.profile import Profiler
+from bayeswork.numerics.summit import Status
+from bayeswork.present.tables import element_labels
+
+
+@dataclass(frozen=True)
+class AroundMaximum:
+    """`joint` is the model as written, and `model` the same with its latent variables gone."""
+
+    joint: CompiledModel
+    model: CompiledModel
+    maximum: Maximum
+    quantities: Quantities
+
+    @cached_property
+    def _estimates(self) -> tuple[Floats, Mask, Floats]:
+        return reporting.estimates(self.quantities, self.maximum.summit)
+
+    @property
+    def estimate(self) -> Floats:
+        return self._estimates[0]
+
+    @property
+    def support(self) -> Floats:
+        """The two ends of each quantity's range."""
+        return self._estimates[2]
+
+    @cached_property
+    def undefined(self) -> Mask:
+        """The quantities that curvature gives no standard error."""
+        is_discrete = np.isin(self.quantities.owners, self.model.space.discrete)
+        is_kinked = self.maximum.summit.status == Status.KINK
+        undefined: Mask = self._estimates[1] | is_discrete | is_kinked | self._is_step
+        return undefined
+
+    @property
+    def _is_step(self) -> Mask:
+        """Level at the estimate yet not constant, as the indicator p > q is."""
+        is_free = np.isin(self.quantities.owners, list(self.model.space.values))
+        is_step: Mask = ~self._slopes.any(axis=1) & np.isfinite(self.support).all(axis=0)
+        return is_step & ~is_free & ~self._estimates[1]
+
+    def step_findings(self) -> list[Finding]:
+        """Says which Deterministics the delta method cannot serve."""
+        if not self._is_step.any():
+            return []
+        labels, variables = reporting.named(self.quantities, self._is_step)
+        message = (
+            f"{listed(labels)} changes only in jumps, so its slope gives no standard error. "
+            "Read its draws from the bootstrap or the posterior."
+        )
+        return [Finding("step_function", variables, message)]
+
+    @cached_property
+    def _slopes(self) -> Floats:
+        return reporting.spread_along(self.quantities, self.maximum.summit)
+
+    @property
+    def spread(self) -> Floats:
+        """`spread @ spread.T` is the quantities' covariance, by the delta method."""
+        return np.where(self.undefined[:, None], np.nan, self._slopes)
+
+    def sandwich_se(self, cluster: ArrayLike | None) -> xr.Dataset:
+        """Errors from the scores' own spread, which hold even if the model's variance is wrong."""
+        rows, objective, summit = self.model.rows, self.maximum.objective, self.maximum.summit
+        if rows.indivisible:
+            raise ModelError(
+                f"Sandwich errors need independent units, but the likelihood of "
+                f"{listed(rows.indivisible)} is one joint term.",
+                rows.indivisible,
+            )
+        counts = objective.counts
+        if cluster is None:  # a row of weight w stands for w independent ones
+            groups, weights, correction = rows.of_term, np.sqrt(counts), 1.0
+        else:
+            groups, weights = self._clusters(cluster), counts
+            size = len(np.unique(groups[counts > 0]))
+            if size < 2:
+                raise ModelError("Clustered errors need at least two clusters.")
+            correction = size / (size - 1)
+        adder = sparse.csr_array((weights, (groups, np.arange(len(groups)))))
+        scores = np.where(counts[:, None] > 0, objective.scores(summit.point, summit.basis), 0)
+        totals = adder @ scores
+        variances = np.vecdot(self.spread @ (totals.T @ totals), self.spread)
+        return self.quantities.dataset(np.sqrt(correction * np.maximum(variances, 0)))
+
+    def _clusters(self, cluster: ArrayLike) -> Indices:
+        """The cluster of each term, from a label for each data row."""
+        by_row, of_term = self.joint.rows.of_term, self.model.rows.of_original_term
+        codes = pd.factorize(np.asarray(cluster).ravel())[0]
+        if len(codes) != self.joint.rows.count or (codes < 0).any():
+            raise ModelError(
+                f"cluster needs a label for each of the {self.joint.rows.count} observed rows, "
+                f"but has {(codes >= 0).sum()}."
+            )
+        clusters = np.zeros(of_term.max() + 1, int)
+        clusters[of_term] = codes[by_row]
+        if (clusters[of_term] != codes[by_row]).any():
+            raise ModelError(f"cluster splits a unit of the model ({self.model.rows.unit}).")
+        return clusters
+
+    @cached_property
+    def _profiler(self) -> Profiler:
+        if self.maximum.is_cliff or self.model.space.discrete:
+            raise EstimationError(
+                "A profile interval needs a likelihood that falls smoothly from its maximum, and "
+                "this one jumps. Read the posterior instead."
+            )
+        maximum, quantities = self.maximum, self.quantities
+        measure = Partial(_linked, quantities.function, quantities.space.constrain, self.support)
+        with np.errstate(all="ignore"):
+            scales = np.linalg.norm(self._slopes, axis=1) * link_slope(self.estimate, *self.support)
+        scales = np.where(self._estimates[1], 1, scales)
+        return Profiler(
+            maximum.objective,
+            maximum.summit,
+            maximum.inside,
+            self.model.space.bounded,
+            measure,
+            scales,
+        )
+
+    def _linked_limits(self, elements: Indices, prob: float) -> Floats:
+        """(element, side), on the link scale."""
+        on_edge, linked = self._estimates[1], np.isfinite(self.support).any(axis=0)
+        both, sides = np.repeat(elements, 2), np.tile([-1.0, 1.0], len(elements))
+        # An estimate on an edge is its own limit on that side.
+        middle = self._profiler.measured(self.maximum.inside[None])[0]
+        beyond = sides * (self.estimate - from_link(middle, *self.support))[both] > 0
+        limits, sought = sides * np.inf, ~(on_edge[both] & beyond)
+        both, z = both[sought], float(ndtri(tails(prob)[1]))
+        limits[sought] = self._profiler.limits(both, sides[sought], on_edge[both], linked[both], z)
+        return np.asarray(limits).reshape(-1, 2)
+
+    def profile_limits(self, prob: float) -> xr.Dataset:
+        """Where twice the fall in the profile log-likelihood reaches the chi-square quantile."""
+        limits = np.tile(self.estimate, (2, 1))  # a quantity that the model fixes
+        elements = self._varying()
+        linked = self._linked_limits(elements, prob).T
+        limits[:, elements] = from_link(linked, *self.support[:, elements])
+        return self.quantities.dataset(limits, "ci_bound")
+
+    def profiles(self, points: int = 15) -> pd.DataFrame:
+        """Each quantity's profile deviance across its 99% interval, beside Wald's quadratic."""
+        profiler, elements = self._profiler, self._varying()
+        centre = profiler.measured(self.maximum.inside[None])[0, elements, None]
+        limits = self._linked_limits(elements, 0.99)
+        # Where an interval is open, the curve is drawn far enough to show it levelling off.
+        other = np.where(np.isfinite(limits), limits, centre)[:, ::-1]
+        reach = np.array([-1, 1]) * np.maximum(
+            5,
+            4
+            * profiler.scales[elements, None]
+            * np.isinf(self.support[:, elements]).all(axis=0)[:, None],
+        )
+        limits = np.where(np.isfinite(limits), limits, other + reach)
+        targets = np.linspace(limits[:, 0], limits[:, 1], points, axis=1).ravel()
+        each = np.repeat(elements, points)
+        reached, roots, _ = profiler.at(each, targets, np.tile(self.maximum.inside, (len(each), 1)))
+        values = from_link(reached, *self.support[:, each])
+        se = np.linalg.norm(self.spread, axis=1)[each]
+        labels = np.array(element_labels(self.quantities.dataset(self.estimate)))[each]
+        columns = {
+            "value": values,
+            "profile": roots**2,
+            "quadratic": ((values - self.estimate[each]) / se) ** 2,
+        }
+        return pd.DataFrame(columns, index=pd.Index(labels, name="parameter"))
+
+    def _varying(self) -> Indices:
+        scales = np.linalg.norm(self._slopes, axis=1)
+        return np.flatnonzero(self._estimates[1] | (scales > 1e-14 * np.abs(self.estimate)))
+
+    def effects(self, var_names: Sequence[str] | None = None) -> xr.Dataset:
+        """The latent variables' conditional modes, and the Deterministics that depend on them."""
+        if not isinstance(self.model, MarginalModel):
+            return xr.Dataset()
+        known = self.model.space.values | self.model.deterministics
+        names = [name for name in self.joint.quantities().shapes if name not in known]
+        quantities = self.joint.quantities(var_names or names)
+        point = self.model.most_likely(self.maximum.summit.point)
+        return quantities.dataset(reporting.values_at(quantities, point[None])[0])
+
+    def responsibilities(self) -> xr.DataArray:
+        """The probability that each unit belongs to each component, at the estimate."""
+        mixture, point = (
+            mixture_of(self.model, self.maximum.objective),
+            self.maximum.summit.point[None],
+        )
+        values = mixture.expect(point)[0][0]
+        coords = {"unit": np.arange(len(values)), "component": np.arange(values.shape[1])}
+        return xr.DataArray(values, coords, name="responsibilities")
+
+
+def _linked(flatten: Partial, constrain: Partial, support: jax.Array, point: jax.Array) -> Any:
+    return to_link(flatten(constrain(point)), support[0], support[1], jnp)

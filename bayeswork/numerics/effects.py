@@ -1,0 +1,234 @@
+"""Integrates continuous latent effects out of a joint density, group by group.
+
+`joint(point, effects, responses)` gives the terms of log p(data, effects | point). The result is
+a differentiable function of the point, so the usual optimiser, refit and Hessian apply to it.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.linalg import cho_solve
+from jax.tree_util import Partial
+from scipy.special import roots_hermitenorm
+
+from bayeswork.numerics.batching import Floats
+from bayeswork.numerics.sparsity import Groups
+
+MAX_ITERATIONS = 200
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, kw_only=True)
+class Effects:
+    """The effects are held as a (group, slot) array, padded with standard normal dummies."""
+
+    joint: Partial
+    of_term: jax.Array
+    position: jax.Array  # of each effect in the flattened padded array
+    start: jax.Array
+    is_padding: jax.Array
+    #: For a sparse Hessian: each colour's effects, and the slot of that colour in each term.
+    coloured: tuple[jax.Array, jax.Array] | None
+    #: Quadrature nodes for each group; 1 is Laplace's approximation.
+    nodes: int = field(metadata={"static": True})
+    is_gaussian: bool = field(metadata={"static": True})
+
+
+def cells_needed(groups: Groups, nodes: int) -> int:
+    """Roughly how many numbers one evaluation holds."""
+    passes = min(groups.width, (int(groups.colours.max()) + 1) ** 2)
+    return len(groups.of_term) * max(passes, nodes) + groups.count * groups.width**2
+
+
+def effects_of(
+    joint: Partial, groups: Groups, start: Floats, nodes: int, is_gaussian: bool
+) -> Effects:
+    """Lay the effects out by group. The search for their modes always begins at `start`."""
+    shape, terms = (groups.count, groups.width), len(groups.of_term)
+    position = groups.of_value * groups.width + groups.slot
+
+    def padded(values: Any) -> Any:
+        array = np.zeros(shape[0] * shape[1], np.asarray(values).dtype)
+        array[position] = values
+        return array.reshape(shape)
+
+    # Crossed effects make one huge group, but each row still involves only two or three of them.
+    colours, coloured = groups.colours, None
+    if (colours.max() + 1) ** 2 < groups.width:
+        rows, columns = groups.pattern.nonzero()
+        slots = np.zeros((terms, colours.max() + 1), int)
+        slots[rows, colours[columns]] = groups.slot[columns]
+        coloured = np.array([padded(colours == c) for c in range(slots.shape[1])], float), slots
+    return Effects(
+        joint=joint,
+        of_term=jnp.asarray(groups.of_term),
+        position=jnp.asarray(position),
+        start=jnp.asarray(padded(start)),
+        is_padding=jnp.asarray(~padded(np.ones(len(start), bool))),
+        coloured=jax.device_put(coloured),
+        nodes=nodes,
+        is_gaussian=is_gaussian,
+    )
+
+
+def integrate(effects: Effects, point: jax.Array, responses: Any) -> tuple[jax.Array, jax.Array]:
+    """Each group's log integral, and the joint's terms (of use where they hold no effect)."""
+    density = _Density(effects, point, responses)
+    mode, factor = _mode(_Density(effects, jax.lax.stop_gradient(point), responses))
+
+    if effects.nodes > 1:
+        # The integral does not depend on where its nodes are put, so they are not differentiated.
+        nodes, weights = roots_hermitenorm(effects.nodes)
+        scale = 1 / factor[:, 0]
+        values = jax.vmap(lambda node: density.by_group(mode + scale * node))(nodes)
+        values = jnp.where(jnp.isnan(values), -jnp.inf, values)
+        log_weights = (np.log(weights) + nodes**2 / 2)[:, None]
+        integrals = jax.nn.logsumexp(values + log_weights, axis=0) + jnp.log(scale[:, 0])
+        return integrals, density.terms(mode)
+
+    if effects.is_gaussian:
+        # The density is a quadratic: its top lies half a Newton step's forecast above any point.
+        value, gradient, curvature = density.as_quadratic(mode, factor)
+        factor = _cholesky(curvature)
+        top = value + (gradient * _solve(factor, gradient)).sum(axis=1) / 2
+    else:
+        # These steps move nothing, but each gives the mode one more exact derivative in the point.
+        for _ in range(2):
+            mode += _solve(factor, density.gradient(mode))
+        top, factor = density.by_group(mode), _cholesky(density.curvature(mode))
+    volumes = np.log(2 * np.pi) / 2 - jnp.log(jnp.diagonal(factor, axis1=1, axis2=2))
+    return top + volumes.sum(axis=1), density.terms(mode)
+
+
+def conditional_modes(effects: Effects, point: jax.Array, responses: Any) -> jax.Array:
+    """The most likely effects, given the point and the data."""
+    return _mode(_Density(effects, point, responses))[0].ravel()[effects.position]
+
+
+@dataclass(frozen=True)
+class _Density:
+    """The joint density as a function of the padded effects."""
+
+    effects: Effects
+    point: jax.Array
+    responses: Any
+
+    def terms(self, padded: jax.Array) -> Any:
+        return self.effects.joint(self.point, padded.ravel()[self.effects.position], self.responses)
+
+    def by_group(self, padded: jax.Array) -> jax.Array:
+        dummies = jnp.where(self.effects.is_padding, (padded**2 + np.log(2 * np.pi)) / 2, 0)
+        sums = jax.ops.segment_sum(self.terms(padded), self.effects.of_term, len(padded))
+        return sums - dummies.sum(axis=1)
+
+    def gradient(self, padded: jax.Array) -> Any:
+        return jax.grad(lambda each: self.by_group(each).sum())(padded)
+
+    def as_quadratic(self, padded: jax.Array, factor: jax.Array) -> tuple[jax.Array, ...]:
+        """The value, gradient and curvature, if the density is quadratic in the effects.
+
+        Differences of gradients are then exact, and compile much faster than derivatives of them.
+        """
+        if self.effects.coloured is not None:
+            return self.by_group(padded), self.gradient(padded), self.curvature(padded)
+        steps = 1 / jnp.linalg.norm(factor, axis=2)  # one conditional SD
+        width = padded.shape[1]
+        moved = padded + jnp.eye(width + 1, width, k=-1)[:, None] * steps
+
+        def both(at: jax.Array) -> Any:
+            values, pull_back = jax.vjp(self.by_group, at)
+            return values, pull_back(jnp.ones_like(values))[0]
+
+        values, gradients = jax.vmap(both)(moved)
+        taken = jnp.diagonal(moved[1:] - padded, axis1=0, axis2=2)  # the steps, as rounded
+        curvature = jnp.moveaxis(gradients[0] - gradients[1:], 0, 1) / taken[..., None]
+        return values[0], gradients[0], curvature
+
+    def curvature(self, padded: jax.Array) -> Any:
+        """Minus each group's Hessian. Groups are independent, so one pass serves them all."""
+        unit = jnp.eye(padded.shape[1])
+        if self.effects.coloured is None:
+            directions = jnp.broadcast_to(unit[:, None], (len(unit), *padded.shape))
+            return -jax.vmap(jax.linearize(self.gradient, padded)[1], out_axes=1)(directions)
+        directions, slots = self.effects.coloured
+
+        def moved(by: jax.Array) -> Any:
+            return self.terms(padded + jnp.tensordot(by, directions, 1))
+
+        local = jax.jacfwd(jax.jacfwd(moved))(jnp.zeros(len(directions)))
+        places = self.effects.of_term[:, None, None], slots[:, :, None], slots[:, None, :]
+        return (unit * self.effects.is_padding[:, None]).at[places].add(-local, mode="drop")
+
+
+class _Search(NamedTuple):
+    at: jax.Array
+    value: jax.Array
+    gradient: jax.Array
+    curvature: jax.Array
+    step: jax.Array
+    damping: jax.Array
+    shortfall: jax.Array  # twice the gain that Newton's step forecasts
+    done: jax.Array
+    iteration: jax.Array
+
+
+def _mode(density: _Density) -> tuple[jax.Array, jax.Array]:
+    """Each group's mode and the Cholesky factor of its curvature, by Levenberg-Marquardt.
+
+    A group that does not converge gets NaN, which rejects the point.
+    """
+    start = density.effects.start
+    count, width = start.shape
+
+    def iterate(state: _Search) -> _Search:
+        trial = state.at + state.step
+        found = trial, density.by_group(trial), density.gradient(trial), density.curvature(trial)
+        better = ~state.done & (found[1] >= state.value - 1e-10 * (1 + jnp.abs(state.value)))
+        at, value, gradient, curvature = (
+            jnp.where(better.reshape(-1, *[1] * (new.ndim - 1)), new, old)
+            for new, old in zip(found, state, strict=False)
+        )
+        eased = jnp.where(state.damping > 1e-3, state.damping / 10, 0)
+        damping = jnp.where(better | state.done, eased, jnp.maximum(10 * state.damping, 0.1))
+        stiffer = damping[:, None, None] * jnp.abs(curvature) * jnp.eye(width)
+        step = _solve(_cholesky(curvature + stiffer), gradient)
+        shortfall = jnp.where(damping == 0, (gradient * step).sum(axis=1), jnp.inf)
+        at_rounding = (shortfall < 1e-6) & (shortfall > state.shortfall / 4)
+        done = state.done | (better & ((shortfall < 1e-14) | at_rounding))
+        return _Search(
+            at, value, gradient, curvature, step, damping, shortfall, done, state.iteration + 1
+        )
+
+    def unfinished(state: _Search) -> jax.Array:
+        hopeless = state.damping > 1e20
+        return ~(state.done | hopeless).all() & (state.iteration < MAX_ITERATIONS)
+
+    zero, infinite = jnp.zeros_like(start), jnp.full(count, jnp.inf)
+    unit = jnp.broadcast_to(jnp.eye(width), (count, width, width))
+    first = _Search(
+        start,
+        -infinite,
+        zero,
+        unit,
+        zero,
+        zero[:, 0],
+        infinite,
+        jnp.zeros(count, bool),
+        jnp.array(0),
+    )
+    last = jax.lax.while_loop(unfinished, iterate, first)
+    return jnp.where(last.done[:, None], last.at + last.step, jnp.nan), _cholesky(last.curvature)
+
+
+# With one effect a group, a call to LAPACK for each group would cost more than all the rest.
+def _cholesky(blocks: jax.Array) -> Any:
+    return jnp.sqrt(blocks) if blocks.shape[1] == 1 else jnp.linalg.cholesky(blocks)
+
+
+def _solve(factor: jax.Array, vectors: jax.Array) -> Any:
+    if factor.shape[1] == 1:
+        return vectors / factor[:, 0] ** 2
+    return cho_solve((factor, True), vectors[..., None])[..., 0]

@@ -1,0 +1,130 @@
+"""Profile likelihoods of any functions of the parameters, many at once.
+
+To hold a function at a target, a stiff spring to that target is added to the log-likelihood.
+Wherever the maximum then falls is exactly a point of the profile, so one unconstrained optimiser
+serves free variables, elements of a simplex and Deterministics alike.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import numpy as np
+from jax.tree_util import Partial
+
+from bayeswork.numerics.batching import Floats, Indices, Mask, map_draws
+from bayeswork.numerics.objective import Objective
+from bayeswork.numerics.refit import solve
+from bayeswork.numerics.summit import Status, Summit
+
+# Model variables cannot have a slash in their names.
+SPRING = "/spring"
+TOLERANCE, MAX_ROUNDS = 1e-5, 60
+
+
+@dataclass(frozen=True)
+class Profiler:
+    """`measure(point)` is the vector of functions, each on a scale that has no ends."""
+
+    objective: Objective
+    summit: Summit
+    #: The summit's point, moved off any edge: from an edge the optimiser cannot come back.
+    inside: Floats
+    bounded: Mask
+    measure: Partial
+    #: Each function's SE on its scale; 1 for one that is on an edge.
+    scales: Floats
+
+    def measured(self, points: Floats) -> Floats:
+        """Every function at each point."""
+        values: Floats = map_draws(self.measure, points, len(self.scales))
+        return values
+
+    def at(
+        self, elements: Indices, targets: Floats, starts: Floats
+    ) -> tuple[Floats, Floats, Floats]:
+        """Profile points near the targets: the function, the root of the deviance, and a restart.
+
+        The root is NaN where no maximum was found.
+        """
+        count, objective = len(elements), self.objective
+        springs = np.column_stack([elements, targets, 0.02 * self.scales[elements]])
+        pulled = replace(
+            objective,
+            terms=Partial(_with_spring, objective.terms, self.measure),
+            length=objective.length + 1,
+            weights=np.append(objective.counts, 1)[None],
+            replicated={SPRING: springs},
+        )
+        found = solve(pulled, starts, np.arange(count), self.bounded, self.summit)
+        reached = self.measured(found.point)[np.arange(count), elements]
+        with np.errstate(invalid="ignore"):
+            loglik = found.value + ((reached - targets) / springs[:, 2]) ** 2 / 2
+            roots = np.sqrt(2 * np.maximum(self.summit.value - loglik, 0))
+        roots = np.where(found.status < Status.UNBOUNDED, roots, np.nan)
+        return reached, roots, np.where(found.culprits, self.inside, found.point)
+
+    def limits(
+        self, elements: Indices, sides: Floats, on_edge: Mask, linked: Mask, z: float
+    ) -> Floats:
+        """Where each function's profile falls by z^2 / 2, going down (side -1) or up (+1).
+
+        It is followed outwards in steps, so it stays with this maximum. One that never falls
+        so far gives infinity. `linked` marks the functions on a log or logit scale.
+        """
+        count, scale = len(elements), self.scales[elements]
+        origin = self.measured(self.inside[None])[0, elements]
+        # Distances are outwards from the origin. An estimate on an edge lies far behind it.
+        inner, inner_root = np.where(on_edge, -60.0, 0), np.zeros(count)
+        outer, trial = (
+            np.full(count, np.inf),
+            np.where(on_edge, 0, np.where(linked, np.minimum(scale, 2), scale)),
+        )
+        last, last_root = inner.copy(), inner_root.copy()
+        starts, limits = np.tile(self.inside, (count, 1)), np.full(count, np.nan)
+        rows = np.arange(count)
+        for _ in range(MAX_ROUNDS):
+            here = trial[rows]
+            reached, root, restart = self.at(
+                elements[rows], origin[rows] + sides[rows] * here, starts[rows]
+            )
+            with np.errstate(all="ignore"):
+                slope = (root - last_root[rows]) / (here - last[rows])
+                stride = np.abs(here - last[rows])
+                levelled = (
+                    linked[rows]
+                    & (stride >= 2)
+                    & (slope * stride < 1e-4)
+                    & (root > 1e-3 * on_edge[rows])
+                )
+                endless = (
+                    np.isinf(outer[rows]) & (root < z) & (levelled | (here > 1e7 * scale[rows]))
+                )
+                closed = np.abs(root - z) < TOLERANCE
+                limits[rows] = np.select([closed, endless], [reached, sides[rows] * np.inf], np.nan)
+
+                within = root < z
+                starts[rows[within]] = restart[within]
+                inner[rows[within]], outer[rows[~within]] = here[within], here[~within]
+                # The secant's step, but at most one SE of the deviance and thrice the last one.
+                step = np.where(slope > 0, np.minimum(z - root, 1) / slope, np.inf)
+                proposal = here + np.minimum(
+                    step, np.minimum(3 * stride, np.where(linked[rows], 3, np.inf))
+                )
+                inside = (proposal > inner[rows]) & (proposal < outer[rows])
+                middle = np.maximum(
+                    (inner[rows] + outer[rows]) / 2, outer[rows] - np.where(linked[rows], 4, np.inf)
+                )
+                trial[rows] = np.where(inside, proposal, middle)
+            known = ~np.isnan(root)
+            last[rows[known]], last_root[rows[known]] = here[known], root[known]
+            if not len(rows := rows[~closed & ~endless]):
+                break
+        return limits
+
+
+def _with_spring(terms: Partial, measure: Partial, point: jax.Array, responses: Any) -> Any:
+    element, target, width = responses[SPRING]
+    stretch = (measure(point)[element.astype(int)] - target) / width
+    data = {name: values for name, values in responses.items() if name != SPRING}
+    return jax.numpy.append(terms(point, data), -(stretch**2) / 2)

@@ -1,0 +1,120 @@
+"""Finds which terms depend on which latent values, and so how the data fall into groups."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+
+from bayeswork.errors import ModelError
+from bayeswork.numerics.batching import Floats, Indices, Mask
+
+# Finding the pattern, and then each Hessian, takes a pass over the data for each of these.
+MAX_PER_TERM = 600
+
+
+@dataclass(frozen=True)
+class Groups:
+    """Sets of latent values that no term ties to one another, so that each integrates alone."""
+
+    #: Which latent values (columns) each term (row) depends on.
+    pattern: sparse.csr_array
+    count: int
+    #: The group of each term; `count` for a term that depends on no latent value.
+    of_term: Indices
+    of_value: Indices
+    #: Each latent value's position within its group.
+    slot: Indices
+    #: No term depends on two latent values of one colour.
+    colours: Indices
+
+    @property
+    def width(self) -> int:
+        """The number of latent values in the largest group."""
+        return int(self.slot.max()) + 1
+
+
+def find_groups(
+    terms: Callable[[Floats], Floats], base: Floats, others: Sequence[Floats]
+) -> Groups:
+    """Move latent values from `base` to those in `others`, and see which terms change.
+
+    `terms` may give several rows, each for another value of the parameters.
+    """
+    at_base, values = terms(base), len(base)
+
+    def changed(chosen: Mask) -> Mask:
+        moved = (terms(np.where(chosen, other, base)) for other in others)
+        return np.asarray(np.any([_differ(each, at_base) for each in moved], axis=0))
+
+    pattern = _pattern(changed, at_base.shape[1], values)
+    count, of_value = connected_components(pattern.T @ pattern, directed=False)
+    of_term = np.full(at_base.shape[1], count)
+    rows, columns = pattern.nonzero()
+    of_term[rows] = of_value[columns]
+
+    # A dependence that was missed would give a wrong likelihood, so test the groups as a whole.
+    rng = np.random.default_rng(0)
+    for other in [*others] * 4:
+        moves = np.append(rng.random(count) < 0.5, False)
+        expected = np.where(moves[of_term], terms(other), at_base)
+        if _differ(terms(np.where(moves[of_value], other, base)), expected).any():
+            raise ModelError(
+                "The latent variables depend on one another in a way that cannot be split into "
+                "groups, so they cannot be integrated out. Use the posterior instead."
+            )
+
+    order = np.argsort(of_value, kind="stable")
+    slot = np.empty(values, int)
+    slot[order] = np.arange(values) - np.searchsorted(of_value[order], of_value[order])
+    return Groups(pattern, count, of_term, of_value.astype(int), slot, _colours(pattern))
+
+
+def _differ(one: Floats, other: Floats) -> Mask:
+    differ: Mask = ((one != other) & ~(np.isnan(one) & np.isnan(other))).any(axis=0)
+    return differ
+
+
+def _colours(pattern: sparse.csr_array) -> Indices:
+    """Colour the columns so that no row has two of one colour: those can be moved together."""
+    colours = np.zeros(pattern.shape[1], int)
+    if (most := np.diff(pattern.indptr).max()) > MAX_PER_TERM:
+        raise ModelError(
+            f"One term of the model depends on more than {MAX_PER_TERM} latent values at once, "
+            "which is the limit for integrating them out. Use bw.nuts instead."
+        )
+    if most > 1:
+        neighbours = (pattern.T @ pattern).tocsr()
+        for column, (start, stop) in enumerate(pairwise(neighbours.indptr)):
+            others = neighbours.indices[start:stop]
+            taken = set(colours[others[others < column]].tolist())
+            colours[column] = next(
+                colour for colour in range(len(taken) + 1) if colour not in taken
+            )
+    return colours
+
+
+def _pattern(changed: Callable[[Mask], Mask], terms: int, values: int) -> sparse.csr_array:
+    """Halve blocks of values until they are single, probing blocks that share no term at once.
+
+    That takes a few dozen passes for 10,000 groups, where moving one value at a time takes 10,000.
+    """
+    rows, blocks = np.arange(terms), np.zeros(terms, int)
+
+    def matrix(level: int) -> sparse.csr_array:
+        shape = terms, ((values - 1) >> level) + 1
+        return sparse.csr_array((np.ones(len(rows), bool), (rows, blocks)), shape=shape)
+
+    for level in reversed(range(max((values - 1).bit_length(), 1))):
+        colours, halves = _colours(matrix(level + 1)), np.arange(values) >> level
+        found = []
+        for colour in range(colours.max() + 1):
+            edges = np.flatnonzero(colours[blocks] == colour)
+            for half in (0, 1):
+                chosen = (colours[halves >> 1] == colour) & (halves & 1 == half)
+                hit = edges[changed(chosen)[rows[edges]]]
+                found.append((rows[hit], 2 * blocks[hit] + half))
+        rows, blocks = map(np.concatenate, zip(*found, strict=True))
+    return matrix(0)
