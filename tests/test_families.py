@@ -28,6 +28,7 @@ def assert_maximises(fit, loglik):
     np.testing.assert_allclose(table["se"], np.sqrt(np.diag(np.linalg.inv(-hessian))), rtol=1e-3)
 
 
+@pytest.mark.slow
 def test_censored_gamma_and_t_need_derivatives_that_jax_lacks():
     rng = np.random.default_rng(0)
     y, z = np.minimum(rng.gamma(3, 1, 80), 4), np.minimum(rng.standard_t(3, 200), 1.5)
@@ -61,6 +62,7 @@ def test_zero_inflation_and_hurdles():
     assert_maximises(bw.mle(hurdle), lambda psi, mu: loglik(psi / -np.expm1(-mu), mu))
 
 
+@pytest.mark.slow
 def test_an_op_that_only_python_can_run():
     @pytensor.wrap_py(itypes=[pt.dvector], otypes=[pt.dvector])
     def curve(t):
@@ -213,3 +215,42 @@ def test_a_deterministic_has_the_profile_of_what_it_transforms_and_the_plot_show
     (x, profile), (_, quadratic) = (line.get_data() for line in panel.lines[:2])
     close(profile, 10 * (12.3 * x - 1 - np.log(12.3 * x)))
     close(quadratic, 5 * (12.3 * x - 1) ** 2)
+
+
+def test_correlation_and_covariance_matrices_count_their_free_elements():
+    rows = np.random.default_rng(0).multivariate_normal(np.zeros(3), 0.5 + np.eye(3) / 2, 40)
+    with pm.Model() as covariance:
+        chol, _, _ = pm.LKJCholeskyCov("L", n=3, eta=2, sd_dist=pm.Exponential.dist(1))
+        pm.MvNormal("y", np.zeros(3), chol=chol, observed=rows)
+    with pm.Model() as correlation:
+        pm.MvNormal("y", np.zeros(3), chol=pm.LKJCorr("R", n=3, eta=2), observed=rows)
+    fit = bw.mle(covariance)
+    close(
+        [fit.k, fit.loglik],
+        [6, stats.multivariate_normal.logpdf(rows, cov=rows.T @ rows / 40).sum()],
+    )
+
+    def loglik(r):
+        matrix = [[1, r[0], r[1]], [r[0], 1, r[2]], [r[1], r[2], 1]]
+        return stats.multivariate_normal.logpdf(rows, cov=matrix).sum()
+
+    best = optimize.minimize(lambda r: -loglik(r), [0.5] * 3, method="Nelder-Mead", tol=1e-9)
+    fit = bw.mle(correlation)
+    close([fit.k, fit.loglik], [3, -best.fun])
+
+
+def test_standardising_in_the_graph_keeps_the_training_mean_in_a_resample():
+    with pm.Model() as model:
+        x = pm.Data("x", LINE_X)
+        mean = pm.Normal("a") + pm.Normal("b") * (x - x.mean()) / x.std()
+        pm.Normal("y", mean, pm.HalfNormal("sigma"), observed=LINE_Y)
+    close(bw.mle(model).summary()["estimate"][:2], [4.516667, 1.615115])
+    resampled = bw.mle(model, weights=[1, 0, 1, 2, 0, 2]).summary()["estimate"][:2]
+    close(resampled, [1.394444 + 3.5 * 0.872222, 0.872222 * LINE_X.std()], 5)
+
+
+def test_a_binomial_count_is_one_row():
+    with pm.Model() as model:
+        pm.Binomial("y", [10, 10, 12], pm.Beta("p", 1, 1), observed=[1, 4, 9])
+    fit = bw.mle(model)
+    close([fit.estimate["p"], fit.se["p"], fit.aic, fit.n], [0.4375, 0.087695, 19.773469, 3])

@@ -46,6 +46,7 @@ def test_both_forms_give_one_answer_whatever_the_units_order_and_priors(centred)
         close(moved.loglik, -21.834384 - 12 * np.log(unit))
 
 
+@pytest.mark.slow
 def test_the_bootstrap_resamples_whole_groups_or_redraws_their_effects():
     rng = np.random.default_rng(0)
     group = np.repeat(np.arange(40), 5)
@@ -83,6 +84,7 @@ def test_eight_schools_is_on_its_boundary():
     assert "boundary" in codes(fit)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("design", ["nested", "crossed"])
 def test_two_levels_of_effects_match_the_dense_normal(design):
     rng = np.random.default_rng(1)
@@ -112,6 +114,7 @@ def test_two_levels_of_effects_match_the_dense_normal(design):
     assert fit.unit.startswith("group" if design == "nested" else "the whole")
 
 
+@pytest.mark.slow
 def test_a_beta_binomial_hierarchy_matches_its_closed_form():
     rng = np.random.default_rng(0)
     y = rng.binomial(15, rng.beta(1.5, 5, 60))
@@ -125,6 +128,7 @@ def test_a_beta_binomial_hierarchy_matches_its_closed_form():
     assert fit.unit == "row of y"
 
 
+@pytest.mark.slow
 def test_quadrature_is_refined_until_it_is_right():
     rng = np.random.default_rng(0)
     group = np.repeat(np.arange(80), 3)

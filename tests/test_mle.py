@@ -145,6 +145,12 @@ def test_an_empty_category_is_zero_and_leaves_the_others_their_errors():
     close(table["se"], [np.sqrt(0.024), np.nan, np.sqrt(0.024)], 5)
 
 
+def test_two_empty_categories_are_both_zero():
+    with pm.Model() as model:
+        pm.Categorical("y", pm.Dirichlet("p", np.ones(4)), observed=[0] * 6 + [2] * 4)
+    close(bw.mle(model).estimate["p"], [0.6, 0, 0.4, 0])
+
+
 @pytest.mark.parametrize("x", [LINE_X, [1, 2, 3, 3, 4, 5], 1e6 * LINE_X, 2000 + LINE_X])
 def test_separation_is_refused_by_name(x):
     with pytest.raises(bw.EstimationError, match=r"beta\[0\] and beta\[1\].*separation"):

@@ -159,8 +159,14 @@ def _require_identified(
 ) -> None:
     space = model.space
     null = np.isin(space.owners, model.unused)
-    if not space.discrete and len(model.rows.of_term) > 2 * space.size * bool(model.integrated):
-        null |= null_coordinates(objective, starts[[0, min(3, len(starts) - 1)]], space.bounded)
+    # Scores show a flat direction only if there are enough of them, and no cliff hides the slope.
+    is_blocked = summit.status == Status.STUCK and summit.precision > 0.5
+    is_scarce = model.integrated and objective.length <= 2 * space.size
+    if not (space.discrete or is_blocked or is_scarce):
+        found = null_coordinates(objective, starts[[0, min(3, len(starts) - 1)]], space.bounded)
+        if summit.status == Status.EDGE:  # two empty categories are both 0, whatever their ratio
+            found[np.concatenate([np.zeros(0, int), *space.simplexes])] = False
+        null |= found
     # A constant response makes every score alike, but its fault is the scale that goes to zero.
     if null.any() and not (summit.status == Status.UNBOUNDED and null[summit.culprits].any()):
         raise verdicts.no_estimate(model, Status.FLAT, null)
@@ -172,17 +178,13 @@ def _at_a_kink(
     """Carry on, without curvature, from where Newton's method gave up."""
     highest = sorted((s for s in summits if s.status != Status.UNBOUNDED), key=lambda s: -s.value)
     points = np.array([summit.point for summit in highest[:3]])
-    beside = points[0] + np.kron([[1], [-1]], np.diag(1e-2 * np.abs(points[0])))
-    if len(points[0]) > 1 and np.isinf(objective.values(beside, np.zeros(len(beside), int))).any():
-        # Along a cliff in several dimensions, an ascent can stall anywhere.
-        raise verdicts.no_estimate(model, Status.STUCK, np.ones(model.space.size, bool))
     if model.integrated or (basis := score_basis(objective, points[0])) is None:
         return None
     found = maximise_kinked(objective, points, np.zeros(len(points), int), basis)
     summit = found[int(np.argmax(found.value))]
     if summit.status != Status.KINK or (shape := shape_of_top(objective, summit)) == "smooth":
         return None
-    if shape == "cliff" and model.space.size > 1:
+    if shape == "cliff" and model.space.size > 1:  # along a cliff, an ascent can stall anywhere
         return None
     _require_identified(model, objective, starts, summit)
     finding = verdicts.kink_finding(model, shape == "cliff")

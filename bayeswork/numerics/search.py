@@ -31,7 +31,7 @@ def candidate_starts(start: Floats, units: Floats) -> Floats:
     spreads = np.where(linear, np.maximum(np.abs(start), units), 1) * np.array([[0.1], [1], [3]])
     near = centres[:, None] + rng.normal(size=(2, 2, 3, len(start))) * spreads
     # A prior's centre says little about the size of a rate constant, so try every order of size.
-    exponents = rng.uniform(-1, 1, (240, len(start)))
+    exponents = rng.uniform(-1, 1, (min(240, 10**6 // len(start) + 8), len(start)))
     signs = rng.choice([1, -1], exponents.shape, p=[0.7, 0.3])
     wide = np.where(linear, signs * units * 1e4**exponents, start + 10 * exponents)
     return np.vstack([centres, near.reshape(-1, len(start)), wide])
