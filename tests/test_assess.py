@@ -1,6 +1,7 @@
 """Predictive checks, WAIC and LOO, mostly on posteriors that can be drawn from exactly."""
 
 import arviz_stats as az
+import jax
 import numpy as np
 import pymc as pm
 import pytest
@@ -10,6 +11,7 @@ from scipy import special, stats
 import bayeswork as bw
 import cases
 from bayeswork.assess import criteria
+from bayeswork.graph.compiled import read
 from cases import codes, logistic, regression, with_intercept
 
 
@@ -117,3 +119,12 @@ def test_a_planted_misfit_is_named_and_a_right_model_passes(make, respond, stati
     fit = bw.mle(make(with_intercept(X), respond(np.random.default_rng(0))))
     findings = bw.check(fit, random_seed=0).findings
     assert statistic in findings[0].message if statistic else findings == []
+
+
+def test_a_block_of_rows_holds_only_its_own_data():
+    X = with_intercept(np.linspace(-1, 1, 500))
+    block = read(logistic(X, np.arange(500) % 2)).loglik_of_rows(["y"], slice(100, 120))
+    assert max(len(array) for array in jax.tree.leaves(block)) == 20
+    eta = X[100:120] @ [0.5, 2]
+    expected = stats.bernoulli.logpmf(np.arange(20) % 2, special.expit(eta))
+    np.testing.assert_allclose(block({"beta": np.array([0.5, 2])}), expected)

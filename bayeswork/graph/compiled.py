@@ -1,5 +1,6 @@
 """The one reading of a PyMC model that every method works from."""
 
+import math
 import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
@@ -18,6 +19,7 @@ from bayeswork.errors import ModelError, listed
 from bayeswork.graph.latent import find_latent
 from bayeswork.graph.mixture import complete_density, mixes_components
 from bayeswork.graph.quantities import Quantities
+from bayeswork.graph.row_slices import rows_of
 from bayeswork.graph.rows import Rows
 from bayeswork.graph.simulator import Simulator
 from bayeswork.graph.snapshot import Snapshot, substitute
@@ -88,12 +90,12 @@ class CompiledModel:
         return to_jax([self.space.values], flat(self._joint_terms().values()).sum())
 
     def loglik_of_rows(self, names: Sequence[str], rows: slice) -> Partial:
-        """{name: natural value} -> the terms of some rows that the named variables share.
-
-        PyTensor pushes the slice down to the data, so the other rows cost nothing.
-        """
+        """{name: natural value} -> the terms of some rows that the named variables share."""
         terms = self.with_responses(self.likelihood_terms())
-        return to_jax([self.space.values], sum(flat([terms[name]])[rows] for name in names))
+        length = math.prod(self.shapes[names[0]])
+        return to_jax(
+            [self.space.values], sum(rows_of(flat([terms[name]]), rows, length) for name in names)
+        )
 
     @cached_property
     def rows(self) -> Rows:
