@@ -24,7 +24,7 @@ def rows_of(graph: Any, rows: slice, length: int) -> Any:
         if variable.type.broadcastable[0]:
             return variable
         node = variable.owner
-        op = node.op if node is not None and len(node.outputs) == 1 else None
+        op: Any = node.op if node is not None and len(node.outputs) == 1 else None
         if isinstance(op, Elemwise):
             return op(*map(sliced, node.inputs))
         if isinstance(op, CheckAndRaise | SpecifyShape | TypeCastingOp):
