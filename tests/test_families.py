@@ -254,3 +254,13 @@ def test_a_binomial_count_is_one_row():
         pm.Binomial("y", [10, 10, 12], pm.Beta("p", 1, 1), observed=[1, 4, 9])
     fit = bw.mle(model)
     close([fit.estimate["p"], fit.se["p"], fit.aic, fit.n], [0.4375, 0.087695, 19.773469, 3])
+
+
+def test_the_profile_of_a_square_stops_at_zero():
+    with pm.Model() as model:
+        mu = pm.Normal("mu")
+        pm.Deterministic("square", mu**2)
+        pm.Normal("y", mu, 1, observed=FIVE - 12)
+    close(
+        bw.mle(model).interval(method="profile")["square"], [0, (0.3 + 1.959964 / 5**0.5) ** 2], 4
+    )

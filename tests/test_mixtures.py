@@ -182,3 +182,15 @@ def test_labels_that_form_a_chain_are_refused():
         pm.Normal("y", pm.Normal("jump") * pm.math.neq(z[1:], z[:-1]), 1, observed=TWENTY)
     with pytest.raises(bw.ModelError, match="depend on one another"):
         bw.mle(model)
+
+
+def test_an_ordered_transform_does_not_trap_close_components():
+    rng = np.random.default_rng(0)
+    for _ in range(4):
+        y = rng.normal(np.repeat([0, 0.5, 3], 70), np.repeat([1.5, 0.3, 0.6], 70))
+        with pm.Model() as model:
+            ordered = pm.distributions.transforms.ordered
+            mu = pm.Normal("mu", 0, 10, shape=3, transform=ordered, initval=[-1, 0, 1])
+            w, sigma = pm.Dirichlet("w", np.ones(3)), pm.HalfNormal("sigma", shape=3)
+            pm.NormalMixture("y", w, mu, sigma, observed=y)
+        close(bw.mle(model).loglik, bw.mle(normals(y, count=3)).loglik)

@@ -6,6 +6,7 @@ import weakref
 import jax
 import numpy as np
 import pymc as pm
+import pytensor.tensor as pt
 import pytest
 
 import bayeswork as bw
@@ -30,6 +31,14 @@ def tau():
     return pm.HalfNormal("tau")
 
 
+def mean_corrected(scale):
+    return pm.Normal("u", 0, scale, shape=3) - scale**2 / 2
+
+
+def kernel():
+    return tau() ** 2 * pm.gp.cov.ExpQuad(1, pm.HalfNormal("length"))
+
+
 @pytest.mark.parametrize(
     ("make", "latent"),
     [
@@ -38,6 +47,14 @@ def tau():
         (lambda sigma: tau() * LINE_X * z()[GROUP], ["u"]),
         (lambda sigma: np.eye(3)[GROUP] @ z() * pm.math.exp(pm.Normal("log_tau")), ["u"]),
         (lambda sigma: 2 * pm.Bernoulli("u", pm.Beta("w", 1, 1), shape=6), ["u"]),
+        (lambda sigma: tau() * pt.repeat(z(), 2), ["u"]),
+        (lambda sigma: tau() * (z()[GROUP] + pm.Normal("v", shape=6)), ["u", "v"]),
+        (lambda sigma: pm.Normal("a") + mean_corrected(tau())[GROUP], ["u"]),
+        (
+            lambda sigma: pm.gp.Latent(cov_func=kernel()).prior("f", LINE_X[:, None] / 50),
+            ["f_rotated_"],
+        ),
+        (lambda sigma: pm.Normal("a") + np.ones((6, 3)) @ z(), []),
         (lambda sigma: pm.Normal("u", 0, 10 * sigma, shape=3)[GROUP], []),
         (lambda sigma: (10 * sigma * z())[GROUP], []),
         (lambda sigma: z()[GROUP] * pm.math.exp(pm.Normal("b") * LINE_X), []),

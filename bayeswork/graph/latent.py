@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import pytensor.tensor as pt
 from pymc.distributions.distribution import support_point
 from pytensor.graph import Constant, ancestors
 from pytensor.scalar import basic as scalar
@@ -15,6 +16,7 @@ from pytensor.tensor.math import Dot, Sum
 from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
 from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 
+from bayeswork.graph.absorbed import absorbed_effects
 from bayeswork.graph.interpret import evaluate
 from bayeswork.graph.snapshot import Snapshot
 
@@ -24,10 +26,17 @@ LINEAR = (DimShuffle, Subtensor, AdvancedSubtensor, Reshape, SpecifyShape, CumOp
 
 def find_latent(snapshot: Snapshot, free: Sequence[str], terms: Sequence[Any]) -> list[str]:
     """The latent variables among `free`, given the log-likelihood's `terms`."""
+    standard = [
+        name
+        for name in free
+        if snapshot.initial[name].size > 1 and snapshot.initial[name].dtype.kind == "f"
+        if snapshot.uses([snapshot.densities[name]]) == {name} and _is_zero_centred(snapshot, name)
+    ]
     latent: list[str] = []
+    found = absorbed_effects(snapshot, free, standard)
     while True:  # a latent variable's density joins the likelihood, and may bring in the next level
         direct = snapshot.uses(terms)
-        found = [
+        found += [
             name
             for name in free
             if name in direct and name not in latent and _is_latent(snapshot, name, free, terms)
@@ -36,6 +45,7 @@ def find_latent(snapshot: Snapshot, free: Sequence[str], terms: Sequence[Any]) -
             return [name for name in free if name in latent]
         latent += found
         terms = [*terms, *(snapshot.densities[name] for name in found)]
+        found = []
 
 
 def _is_latent(snapshot: Snapshot, name: str, free: Sequence[str], terms: Sequence[Any]) -> bool:
@@ -78,6 +88,9 @@ def _free_scales(
     # A scale that also acts elsewhere, as in beta = 10 * sigma * z, merely sets a prior's width.
     elsewhere = set(ancestors(terms, blockers=products))
     hidden = sorted(scale for scale in scales - {name} if snapshot.values[scale] not in elsewhere)
+    # Of loadings and factor scores, each scales the other. The longer one is the effect.
+    size = snapshot.initial[name].size
+    hidden = [s for s in hidden if snapshot.initial[s].size <= size]
     return hidden if hidden and _is_zero_centred(snapshot, name) else []
 
 
@@ -97,7 +110,13 @@ def _factors(variable: Any) -> Iterator[Any]:
 
 
 def _holds_data(factor: Any) -> bool:
-    """Whether a factor combines parameters with covariates, as exp(b * x) does."""
+    """Whether a factor combines parameters with covariates, as exp(b * x) does.
+
+    A Cholesky factor is a scale whatever went into it, as a GP's inputs do.
+    """
+    ops = (each.owner.op for each in ancestors([factor]) if each.owner)
+    if any(isinstance(getattr(op, "core_op", op), pt.linalg.Cholesky) for op in ops):
+        return False
     return any(
         isinstance(each, Constant) and each.data.dtype.kind == "f" and each.data.size > 1
         for each in ancestors([factor])

@@ -40,7 +40,13 @@ class AroundMaximum:
 
     @cached_property
     def _estimates(self) -> tuple[Floats, Mask, Floats]:
-        return reporting.estimates(self.quantities, self.maximum.summit)
+        estimate, on_edge, support = reporting.estimates(self.quantities, self.maximum.summit)
+        if self.maximum.summit.status == Status.EDGE:
+            # What the edge holds still, as a zero variance does a correlation, is on it too.
+            inside = reporting.values_at(self.quantities, self.maximum.inside[None])[0]
+            is_held = np.linalg.norm(self._slopes, axis=1) <= 1e-7 * np.abs(estimate - inside)
+            on_edge = (on_edge | is_held) & ~np.isclose(estimate, inside, rtol=1e-12, atol=0)
+        return estimate, on_edge, support
 
     @property
     def estimate(self) -> Floats:

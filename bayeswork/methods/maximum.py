@@ -129,7 +129,7 @@ def _search(model: CompiledModel, objective: Objective, initvals: Initvals) -> M
         found.best.basis[space.coordinates(space.discrete)] = 0
     elif model.is_mixture:
         fitted = mixtures.data_driven_starts(model, objective, starts[0])
-        starts = np.vstack([starts[:1], fitted])
+        starts = mixtures.across_walls(model, objective, np.vstack([starts[:1], fitted]))
         found, findings = mixtures.search_mixture(model, objective, starts)
     else:
         summits = explore(objective, starts, space.bounded)

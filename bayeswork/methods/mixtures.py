@@ -39,6 +39,36 @@ def data_driven_starts(model: CompiledModel, objective: Objective | None, start:
     return mixture.starts(start, max(affordable_starts(mixture.objective, len(start), 36), 6))
 
 
+def across_walls(model: CompiledModel, objective: Objective, starts: Floats) -> Floats:
+    """More starts, if ascents end where two ordered components meet and would like to cross.
+
+    Swapping the pair's responsibilities gives the same fit on the wall's other side.
+    """
+    if not any(
+        getattr(t, "name", "") in ("ordered", "chain") for t in model.snapshot.transforms.values()
+    ):
+        return starts
+    mixture, newest = mixture_of(model, objective), starts
+    for _ in range(2):
+        ends = summits_from(objective, newest, model.space.bounded)
+        walls = {
+            round(float(s.value), 3): s
+            for s in ends
+            if s.status != Status.INTERIOR and np.isfinite(s.value)
+        }
+        if not walls:
+            break
+        points = np.array([walls[value].point for value in sorted(walls)[-6:]])
+        shares = mixture.expect(points)[0]
+        same = np.arange(shares.shape[2])
+        swaps = [np.where(same == i, i + 1, np.where(same == i + 1, i, same)) for i in same[:-1]]
+        swapped = np.concatenate([shares[..., order] for order in swaps])
+        inside = np.where(model.space.bounded & (points < starts[0] - 5), starts[0] - 2, points)
+        newest = mixture.maximise(swapped, np.tile(inside, (len(swaps), 1)))
+        starts = np.vstack([starts, newest])
+    return starts
+
+
 def search_mixture(
     model: CompiledModel, objective: Objective, starts: Floats
 ) -> tuple[Search, list[Finding]]:

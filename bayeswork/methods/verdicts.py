@@ -30,7 +30,8 @@ def no_estimate(model: CompiledModel, status: Status, culprits: Mask) -> Estimat
             f"The data cannot identify {names}: different values give the same likelihood. "
             + (f"No data depend on {listed(unused)}. " if unused else "")
             + "Remove what is redundant, such as a collinear predictor, an empty level, or one "
-            "level of a factor that stands beside an intercept."
+            "level of a factor that stands beside an intercept. If one of them is a group effect, "
+            "name it in latent=[...]."
         ),
         Status.UNBOUNDED: (
             f"The likelihood is unbounded: it grows without limit towards the edge of the range "
@@ -70,6 +71,7 @@ def maximum_findings(model: CompiledModel, summit: Summit, others: list[Summit])
         chosen = on_edge if on_edge.any() else np.isin(free.owners, owners)
         labels, variables = reporting.named(free, chosen)
         places = listed(map("{} = {:g}".format, labels, estimate[chosen]))
+        places += "" if on_edge.any() else ", where some of them meet"
         findings.append(
             Finding(
                 "boundary",

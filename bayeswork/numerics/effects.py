@@ -17,7 +17,8 @@ from scipy.special import roots_hermitenorm
 from bayeswork.numerics.batching import Floats
 from bayeswork.numerics.sparsity import Groups
 
-MAX_ITERATIONS = 200
+# A quadratic is solved in one step; the other two mend its rounding.
+MAX_ITERATIONS, GAUSSIAN_ITERATIONS = 80, 3
 
 
 @jax.tree_util.register_dataclass
@@ -182,6 +183,8 @@ def _mode(density: _Density) -> tuple[jax.Array, jax.Array]:
     """
     start = density.effects.start
     count, width = start.shape
+    is_gaussian = density.effects.is_gaussian
+    iterations = GAUSSIAN_ITERATIONS if is_gaussian else MAX_ITERATIONS
 
     def iterate(state: _Search) -> _Search:
         trial = state.at + state.step
@@ -204,7 +207,7 @@ def _mode(density: _Density) -> tuple[jax.Array, jax.Array]:
 
     def unfinished(state: _Search) -> jax.Array:
         hopeless = state.damping > 1e20
-        return ~(state.done | hopeless).all() & (state.iteration < MAX_ITERATIONS)
+        return ~(state.done | hopeless).all() & (state.iteration < iterations)
 
     zero, infinite = jnp.zeros_like(start), jnp.full(count, jnp.inf)
     unit = jnp.broadcast_to(jnp.eye(width), (count, width, width))
@@ -220,7 +223,9 @@ def _mode(density: _Density) -> tuple[jax.Array, jax.Array]:
         jnp.array(0),
     )
     last = jax.lax.while_loop(unfinished, iterate, first)
-    return jnp.where(last.done[:, None], last.at + last.step, jnp.nan), _cholesky(last.curvature)
+    return jnp.where((last.done | is_gaussian)[:, None], last.at + last.step, jnp.nan), _cholesky(
+        last.curvature
+    )
 
 
 # With one effect a group, a call to LAPACK for each group would cost more than all the rest.

@@ -100,7 +100,9 @@ class Profiler:
                 endless = (
                     np.isinf(outer[rows]) & (root < z) & (levelled | (here > 1e7 * scale[rows]))
                 )
-                closed = np.abs(root - z) < TOLERANCE
+                # A function such as b ** 2 can reach its own extreme while still inside.
+                beyond = np.abs(origin[rows] + sides[rows] * here - reached) > scale[rows]
+                closed = (np.abs(root - z) < TOLERANCE) | (beyond & (root < z))
                 limits[rows] = np.select([closed, endless], [reached, sides[rows] * np.inf], np.nan)
 
                 within = root < z

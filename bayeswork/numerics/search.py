@@ -54,12 +54,16 @@ def explore(objective: Objective, starts: Floats, bounded: Mask) -> list[Summit]
     If the ascents end in different places, the surface is a hard one and gets many more starts.
     """
     size = starts.shape[1]
-    extra = affordable_starts(objective, size, 30) // 2
+    most = 10 if objective.overhead else 30  # an integral holds a whole inner search of its own
+    extra = affordable_starts(objective, size, most) // 2
     summits = summits_from(objective, starts[: 1 + extra], bounded)
     best = _best(summits)
     agreeing = np.mean([abs(each.value - best.value) < 1e-3 for each in summits])
     if agreeing < 0.9 or best.status != Status.INTERIOR:
-        more = starts[1 + extra : 3 + affordable_starts(objective, size, 4 * 30)]
+        more = starts[
+            1 + extra : 3
+            + affordable_starts(objective, size, most if objective.overhead else 4 * most)
+        ]
         summits += summits_from(objective, more, bounded) if len(more) else []
     if extra and (best := _best(summits)).status <= Status.EDGE:
         summits += summits_from(objective, _about(best, extra, starts[0], bounded), bounded)
