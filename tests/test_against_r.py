@@ -10,8 +10,15 @@ def values(mapping):
     return np.array(list(mapping.values()), float)
 
 
+SLOW = (cases.sleepstudy_slope, cases.cbpp_nagq1)
+
+
 @pytest.mark.parametrize(
-    "case", cases.PLAIN_CASES + cases.LATENT_CASES, ids=lambda case: case.__name__
+    "case",
+    [
+        pytest.param(case, id=case.__name__, marks=[pytest.mark.slow] * (case in SLOW))
+        for case in cases.PLAIN_CASES + cases.LATENT_CASES
+    ],
 )
 def test_mle_matches_r(case):
     nodes = 1 if case is cases.cbpp_nagq1 else None

@@ -147,7 +147,7 @@ def test_a_potential_counts_only_as_likelihood(role, rate):
     ("arguments", "message"),
     [
         ("splin", "Did you mean 'spline'?"),
-        ("counts", "Did you mean 'counts.py'?"),
+        ("count.py", "Did you mean 'counts.py'?"),
         ("absent.py", "no model file absent.py"),
         ("counts.csv", "pass this file with --data"),
         ("counts.py", "Pass a file with --data"),
@@ -228,7 +228,7 @@ def test_ctrl_c_exits_cleanly():
     [
         ("--help", "analyze", "pandas"),
         ("analyze --help", "--bootstrap-kind", "pandas"),
-        ("list", "spline       Head acceleration", "pandas"),
+        ("list", "spline         Head acceleration", "pandas"),
         ("analyze splin", "Did you mean", "pymc"),
         ("analyze linear --report absent/out.html", "Cannot write", "pymc"),
         ("analyze linear --data empty.csv", "has no data", "pymc"),

@@ -184,6 +184,7 @@ def test_labels_that_form_a_chain_are_refused():
         bw.mle(model)
 
 
+@pytest.mark.slow
 def test_an_ordered_transform_does_not_trap_close_components():
     rng = np.random.default_rng(0)
     for _ in range(4):

@@ -170,7 +170,7 @@ def test_names_stay_text_and_do_not_clash(kind):
     figure.savefig(io.BytesIO())
     titles = [panel.get_title() for panel in figure.axes]
     rows = [label.get_text() for label in figure.axes[0].get_yticklabels()]
-    assert (titles if kind == "dist" else rows) == [AWKWARD, "model[m/s]", "model[m/s] #2"]
+    assert (titles if kind == "dist" else rows) == [AWKWARD, "model[m/s #0]", "model[m/s #1]"]
 
 
 def test_without_a_figure_pyplot_can_show_the_plot():

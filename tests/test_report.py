@@ -46,7 +46,7 @@ def bare_content(methods=("mle",), size=1, name="b", skipped=None):
         trees={method: xr.DataTree.from_dict({"posterior": dataset}) for method in answered},
         curve=None,
         check=None,
-        criteria=pd.DataFrame(columns=["value", "se", "parameters", "method"]),
+        criteria=pd.DataFrame(columns=["value", "se", "parameters", "method", "unit"]),
         steps={},
         model=f"{name} ~ Normal(0, 1)",
         provenance={"seed": "8128"},
@@ -83,7 +83,14 @@ def page():
             responses={HOSTILE: "continuous"},
         ),
         criteria=pd.DataFrame(
-            {"value": 221.285, "se": np.nan, "parameters": 2.0, "method": "mle"}, ["aicc"]
+            {
+                "value": 221.285,
+                "se": np.nan,
+                "parameters": 2.0,
+                "method": "mle",
+                "unit": "row of y",
+            },
+            ["aicc"],
         ),
         steps={"nuts": {HOSTILE: "NUTS"}, "gibbs": {HOSTILE: "hand-written Normal"}},
     )

@@ -75,8 +75,6 @@ def _stacked(
 
     one_draw = posteriors[0][names].isel(chain=0, draw=0, drop=True)
     labels = pd.Series(tables.element_labels(one_draw))
-    repeats = labels.groupby(labels).cumcount()  # ArviZ would pool elements with one label
-    labels = labels.where(repeats == 0, labels + " #" + (repeats + 1).astype(str))
     # Variables take turns, so that a long vector does not crowd out the scale that follows it.
     turns = np.concatenate([np.arange(array.size) for array in one_draw.values()])
     chosen = np.sort(np.argsort(turns, kind="stable")[:most])
