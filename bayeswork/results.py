@@ -167,7 +167,7 @@ class LikelihoodFit(Fit):
         return self.around.responsibilities()
 
     def profile(self, var_names: Sequence[str] | str | None = None) -> pd.DataFrame:
-        """The `profile` deviance at each `value` of each parameter, and Wald's `quadratic`."""
+        """The `profile` deviance at each `value` of each parameter, and its `quadratic`."""
         return (self if var_names is None else self.with_variables(var_names)).around.profiles()
 
     def plot_profile(self, var_names: Sequence[str] | str | None = None, **options: Any) -> Any:

@@ -173,7 +173,7 @@ class AroundMaximum:
         return self.quantities.dataset(limits, "ci_bound")
 
     def profiles(self, points: int = 15) -> pd.DataFrame:
-        """Each quantity's profile deviance across its 99% interval, beside Wald's quadratic."""
+        """Each quantity's profile deviance across its 99% interval, beside its quadratic."""
         profiler, elements = self._profiler, self._varying()
         centre = profiler.measured(self.maximum.inside[None])[0, elements, None]
         limits = self._linked_limits(elements, 0.99)

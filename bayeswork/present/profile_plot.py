@@ -1,4 +1,4 @@
-"""Each parameter's profile likelihood, beside the quadratic that a Wald interval assumes."""
+"""Each parameter's profile likelihood, beside its quadratic approximation on the natural scale."""
 
 import pandas as pd
 from matplotlib.figure import Figure
