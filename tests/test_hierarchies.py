@@ -40,7 +40,9 @@ def test_both_forms_give_one_answer_whatever_the_units_order_and_priors(centred)
     rng = np.random.default_rng(0)
     for unit, shift in [(1e-6, 0), (1e6, 0), (1, 1e6), (30, -500)]:
         order = rng.permutation(12)
-        moved = bw.mle(one_way((unit * Y + shift)[order], GROUP[order], centred))
+        moved = bw.mle(
+            one_way((unit * Y + shift)[order], GROUP[order], centred, 10 ** rng.uniform(-2, 4))
+        )
         close((moved.summary()["estimate"] - [shift, 0, 0]) / unit, [4.25, 1.831438, 1])
         close(moved.summary()["se"] / unit, fit.summary()["se"], 5)
         close(moved.loglik, -21.834384 - 12 * np.log(unit))

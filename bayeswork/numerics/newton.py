@@ -115,8 +115,12 @@ def _iterate(
     slopes = np.vecmat(gradient, rotation) * scale
     length = np.linalg.norm(slopes, axis=1)
 
-    resolution = _resolution(point, root)
     steady = usable & ((curvatures > 0.5) & (curvatures < 2)).all(axis=1)
+    # After a long journey, rounding has parted the root from the basis. Renew it before judging.
+    norms = np.linalg.norm(basis, axis=2, keepdims=True)
+    renewed = steady & (np.linalg.slogdet(basis / norms)[0] != 0)
+    root[renewed] = np.linalg.inv((basis / norms)[renewed]) / norms[renewed].mT
+    resolution = _resolution(point, root)
     converged = steady & (length < np.clip(4 * resolution, TOLERANCE, 1e-2))
 
     # Where the surface curves upwards, leave by a whole unit: at a saddle the slope is zero.
