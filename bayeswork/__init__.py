@@ -40,15 +40,18 @@ __all__ = [
 _HOMES = {
     "Analysis": "analysis",
     "Fit": "results",
+    "GibbsStep": "methods.gibbs_step",
     "PredictiveCheck": "assess.predictive",
     "analyze": "analysis",
     "bootstrap": "methods.bootstrap",
     "check": "assess.predictive",
     "em": "methods.em",
+    "formula": "formulas",
     "gibbs": "methods.gibbs",
     "loo": "assess.criteria",
     "mle": "methods.mle",
     "nuts": "methods.nuts",
+    "race": "assess.race",
     "waic": "assess.criteria",
 }
 

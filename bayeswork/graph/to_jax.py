@@ -18,9 +18,11 @@ from pytensor.link.utils import fgraph_to_python
 from bayeswork.errors import ModelError
 from bayeswork.graph.interpret import without_compilers
 from bayeswork.graph.jax_ops import check_row_by_row, convert
+from bayeswork.numerics.cache import keep_compiled_code
 
 # Every tolerance in bayeswork assumes double precision.
 jax.config.update("jax_enable_x64", True)
+keep_compiled_code()
 
 UNTRACEABLE = (
     jax.errors.ConcretizationTypeError,
