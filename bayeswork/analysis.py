@@ -18,7 +18,7 @@ from bayeswork.assess.curve import fitted_curve
 from bayeswork.assess.disagreement import disagreements
 from bayeswork.assess.predictive import PredictiveCheck, check
 from bayeswork.errors import BayesworkError, Finding, ModelError, listed
-from bayeswork.graph.compiled import read
+from bayeswork.graph.compiled import as_pymc, read
 from bayeswork.methods.bootstrap import bootstrap
 from bayeswork.methods.gibbs import Conditionals, gibbs
 from bayeswork.methods.mle import mle
@@ -242,7 +242,7 @@ def analyze(
             lead, fits, checked, criteria.log_likelihood_group(scored) if scored else None
         ),
         random_seed=seed,
-        model_text=model.str_repr().replace("Data(<shared>)", "Data"),
+        model_text=as_pymc(model).str_repr().replace("Data(<shared>)", "Data"),
     )
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from difflib import get_close_matches
 
 
 class BayesworkError(Exception):
@@ -45,3 +46,10 @@ def listed(names: Iterable[object], most: int = 8) -> str:
     if len(words) > most:
         words = [*words[: most - 1], f"{len(words) - most + 1} more"]
     return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
+def nearest(name: str, choices: Iterable[object]) -> str:
+    """A sentence, after a space, that offers the closest choice; or nothing if none is close."""
+    spellings = {str(choice).lower(): str(choice) for choice in choices}
+    matches = get_close_matches(name.lower(), spellings, n=1)
+    return f" Did you mean {spellings[matches[0]]!r}?" if matches else ""

@@ -7,14 +7,13 @@ import sys
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from difflib import get_close_matches
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from bayeswork.errors import BayesworkError, ConditionalError, ModelError, listed
+from bayeswork.errors import BayesworkError, ConditionalError, ModelError, listed, nearest
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -39,10 +38,10 @@ def find(name: str) -> Path:
     models, path = gallery(), Path(name)
     if name in models or path.is_file():
         return models.get(name, path)
-    nearest = _nearest(name, [*models, *map(str, path.parent.glob("*.py"))])
+    hint = nearest(name, [*models, *map(str, path.parent.glob("*.py"))])
     if path.suffix or path.name != name:
-        raise ModelError(f"There is no model file {name}.{nearest}")
-    raise ModelError(f"There is no model {name!r}.{nearest} The gallery has {listed(models, 30)}.")
+        raise ModelError(f"There is no model file {name}.{hint}")
+    raise ModelError(f"There is no model {name!r}.{hint} The gallery has {listed(models, 30)}.")
 
 
 class ModelFile:
@@ -55,7 +54,7 @@ class ModelFile:
         # Its own name could hide a library, as random.py would; "__main__" would run its script.
         self._module = ModuleType("__model__")
         self._module.__file__ = str(self.path)
-        if path.suffix.lower() in (".csv", ".tsv"):
+        if path.suffix.lower() in (".csv", ".tsv", ".xls", ".xlsx"):
             raise ModelError(f"{path} is data. Name a model, and pass this file with --data.")
         try:
             with self.locating_errors():
@@ -70,6 +69,8 @@ class ModelFile:
     def build(self, data: "DataFile | None" = None) -> "pm.Model":
         """Run the file, and call its `build`."""
         import pymc as pm
+
+        from bayeswork.graph.compiled import as_pymc
 
         import_module("bayeswork.analysis")  # before the file's neighbours can hide a library
         self._data = data
@@ -86,7 +87,7 @@ class ModelFile:
                     f"build{inspect.signature(build)} in {self.path.name} cannot be called "
                     f"{'with' if data else 'without'} data. {way_out}."
                 )
-            model = build(*arguments)
+            model = as_pymc(build(*arguments))
         if not isinstance(model, pm.Model):
             raise ModelError(
                 f"build() in {self.path.name} must return a pm.Model, but returned "
@@ -145,7 +146,7 @@ class ModelFile:
         elif (key := _failed_lookup(error)) and key not in self._data.frame:
             columns = list(self._data.frame)
             lines.append(
-                f"{self._data.path} has no such column.{_nearest(key, columns)} "
+                f"{self._data.path} has no such column.{nearest(key, columns)} "
                 f"Its columns are {listed(map(repr, columns), 50)}."
             )
             if key in self._data.frame.head().astype(str).to_numpy():
@@ -175,12 +176,6 @@ class ModelFile:
             sys.argv = arguments
             # Its functions may still import a neighbour, but libraries now come first.
             sys.path[:] = [*(each for each in sys.path if each != folder), folder]
-
-
-def _nearest(name: str, choices: list[str]) -> str:
-    spellings = {choice.lower(): choice for choice in choices}
-    matches = get_close_matches(name.lower(), spellings, n=1)
-    return f" Did you mean {spellings[matches[0]]!r}?" if matches else ""
 
 
 def _accepts(function: Callable[..., Any], arguments: list[Any]) -> bool:

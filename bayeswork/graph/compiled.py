@@ -1,6 +1,7 @@
 """The one reading of a PyMC model that every method works from."""
 
 import math
+import sys
 import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
@@ -255,8 +256,19 @@ _readings: weakref.WeakKeyDictionary[pm.Model, tuple[object, CompiledModel]]
 _readings = weakref.WeakKeyDictionary()
 
 
+def as_pymc(model: Any) -> pm.Model:
+    """A `bambi.Model` as a PyMC model, and anything else as it is."""
+    bambi = sys.modules.get("bambi")  # slow to import, and loaded if the model is one of its
+    if bambi is None or not isinstance(model, bambi.Model):
+        return model
+    from bayeswork.formulas import from_bambi
+
+    return from_bambi(model)
+
+
 def read(model: pm.Model, potentials: Roles | None = None) -> CompiledModel:
     """Read a model, or return the last reading if nothing about it has changed since."""
+    model = as_pymc(model)
     if not isinstance(model, pm.Model):
         raise ModelError(f"Expected a pm.Model, but got {type(model).__name__}.")
     state = _state(model, potentials or {})

@@ -1,0 +1,85 @@
+"""Turns a column of text into numbers, truth values or labels, and never guesses between them."""
+
+from typing import NoReturn
+
+import numpy as np
+import pandas as pd
+
+from bayeswork.errors import Finding, ModelError
+
+# "None" and "-" are absent on purpose: they stand for a level or for zero as often as for a gap.
+MISSING = ["", ".", "NA", "na", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null"]
+TRUTH = {"true": True, "false": False}
+
+NUMBER = r"[+-]?(?:(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?|(?i:inf|infinity))"
+DECIMAL_COMMA = r"[+-]?[0-9]*,[0-9]+(?:[eE][+-]?[0-9]+)?"
+THOUSANDS = r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}"  # 1,234 and 1.234 can each be read two ways
+# Meant as a number, as $1,200.50, 12% and <5 are, but the date 31.01.2024 is not.
+QUANTITY = r"\W*\d+(?:[\s.,']\d{3})*(?:[.,]\d+)?\W*"
+CODE = r"0[0-9]+|[0-9]{16,}"  # as numbers, these would lose their zeros or their last digits
+
+
+class Unreadable:
+    """A cell of a column that looks numeric but is not.
+
+    As text, the column could become a factor unnoticed; refused outright, it would block models
+    that never use it. So it raises when it is used, and `str` gives its text to those who ask.
+    """
+
+    def __init__(self, text: str, finding: Finding) -> None:
+        self._text, self.finding = text, finding
+
+    def __repr__(self) -> str:
+        return self._text
+
+    def _refuse(self, *operands: object) -> NoReturn:
+        raise ModelError(self.finding.message, self.finding.variables)
+
+    __float__ = __int__ = __bool__ = __hash__ = __neg__ = __pow__ = _refuse
+    __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = _refuse
+    __add__ = __sub__ = __mul__ = __truediv__ = _refuse
+    __radd__ = __rsub__ = __rmul__ = __rtruediv__ = _refuse
+
+
+def has_decimal_commas(text: pd.Series) -> bool:
+    """Whether a column of numbers has a comma that cannot be marking thousands."""
+    commas = text[text.str.contains(",", regex=False)]
+    return bool(
+        not commas.str.fullmatch(THOUSANDS).all()
+        and text.str.fullmatch(f"{DECIMAL_COMMA}|[+-]?[0-9]+").all()
+    )
+
+
+def typed(text: pd.Series, decimal_commas: bool) -> pd.Series | Finding:
+    """A column's filled cells as numbers, truth values or text, or why they are none of these."""
+    if has_decimal_commas(text):
+        return text.str.replace(",", ".").astype(float)
+    numeric = text.str.fullmatch(NUMBER)
+    if not numeric.all():
+        if text.str.lower().isin(TRUTH).all():
+            return text.str.lower().map(TRUTH)
+        if (numeric | text.str.fullmatch(QUANTITY)).mean() < 0.5:
+            return text
+        # A decimal comma is not the culprit where a word stands beside it.
+        strays = text[~numeric].sort_values(
+            key=lambda cells: cells.str.fullmatch(DECIMAL_COMMA), kind="stable"
+        )
+        return _doubt(strays, "is not a plain number")
+    if text.str.fullmatch(CODE).any():
+        return text
+    fractional = text[~text.str.fullmatch("[+-]?[0-9]{1,15}")]
+    if fractional.empty:
+        return text.astype(np.int64)
+    if decimal_commas and fractional.str.fullmatch(THOUSANDS).all():
+        return _doubt(fractional, "may be in thousands, since other columns have decimal commas")
+    return text.astype(float)
+
+
+def _doubt(cells: pd.Series, reason: str) -> Finding:
+    message = (
+        f"The column {cells.name!r} looks numeric, but row {cells.index[0]} of the data file has "
+        f"{cells.iloc[0]!r}, which {reason}. Write numbers as 1234.5 and missing values as NA, or, "
+        f"if the column holds labels, use C({cells.name}) in a formula or "
+        f"data[{cells.name!r}].astype(str) in a model file."
+    )
+    return Finding("unreadable_column", (str(cells.name),), message)

@@ -1,0 +1,65 @@
+"""A file's rows as they stand, in text. Readers that return a table drop or pad ragged rows."""
+
+import csv
+import io
+from pathlib import Path
+from unicodedata import normalize
+
+import clevercsv
+from python_calamine import CalamineError, CalamineWorkbook, CellError, SheetVisibleEnum
+
+from bayeswork.errors import ModelError, listed
+
+SEPARATORS = [",", ";", "\t", "|"]  # left free, the sniffer would split one column at its spaces
+SNIFFED_CHARACTERS = 50_000  # enough to tell the separator, and quick
+
+
+def of_text(path: Path) -> list[list[str]]:
+    """The rows of a UTF-8 file with any usual separator."""
+    rows: list[list[str]] = []
+    try:
+        text = path.read_bytes().decode("utf-8-sig")
+        dialect = clevercsv.Detector().detect(text[:SNIFFED_CHARACTERS], SEPARATORS)
+        separator = (dialect and dialect.delimiter) or ","  # one column needs none
+        lines = io.StringIO(normalize("NFC", text), newline="")  # so that é has one spelling
+        rows.extend(csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True))
+    except OSError as error:
+        raise ModelError(f"Cannot read {path}: {error.strerror}.") from error
+    except (UnicodeError, clevercsv.Error) as error:  # the sniffer stops at a zero byte
+        raise ModelError(f"{path} is not UTF-8 text. Save it as CSV UTF-8.") from error
+    except csv.Error as error:
+        raise ModelError(
+            f"Cannot read {path} from row {len(rows) + 1} on: {error}. Is a quote left open?"
+        ) from error
+    return rows
+
+
+def of_workbook(path: Path, sheet: str | None) -> list[list[str]]:
+    """The rows of the named sheet, or of the only one that shows anything."""
+    try:
+        with CalamineWorkbook.from_path(path) as book:
+            name = _chosen_sheet(book, sheet, path)
+            rows = book.get_sheet_by_name(name).to_python(False, preserve_errors=True)
+    except (CalamineError, OSError) as error:
+        raise ModelError(f"Cannot read {path} as a workbook: {error}.") from error
+    return [[_text(cell) for cell in row] for row in rows]
+
+
+def _chosen_sheet(book: CalamineWorkbook, sheet: str | None, path: Path) -> str:
+    names = book.sheet_names
+    if sheet is None:
+        shown = [s.name for s in book.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
+        names = [name for name in shown if book.get_sheet_by_name(name).height] or names[:1]
+        sheet = names[0] if len(names) == 1 else None
+    if sheet is None or sheet not in names:
+        raise ModelError(
+            f"{path} has the sheets {listed(map(repr, names), 30)}. Choose one with --sheet "
+            "(in Python, sheet=)."
+        )
+    return sheet
+
+
+def _text(cell: object) -> str:
+    if isinstance(cell, CellError):
+        return cell.value
+    return normalize("NFC", repr(cell).removesuffix(".0") if isinstance(cell, float) else str(cell))

@@ -1,0 +1,191 @@
+"""What a formula asks for, as told by Bambi's parser, and the functions that it may call."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from bambi.transformations import censored, transformations_namespace
+from formulae import expr, transforms
+from formulae.categorical import ENCODINGS
+from formulae.parser import Parser
+from formulae.resolver import Resolver
+from formulae.scanner import Scanner
+from formulae.terms import GroupSpecificTerm, Model, Term
+from formulae.terms.call import Call
+from formulae.terms.call_resolver import CallResolver, LazyOperator
+
+from bayeswork.errors import ModelError, listed, nearest
+
+FACTOR_CALLS = ("C", "S", "T", "factor", "relevel")
+#: What R accepts and this parser does not.
+HINTS = {
+    "^": "Write a power as I(x**2), and all pairs of terms as (a + b + c)**2.",
+    "||": "Write uncorrelated effects as (1|g) + (0 + x|g).",
+    "~ .": "Name each predictor.",
+    "~.": "Name each predictor.",
+}
+
+
+def _c(*values: Any) -> Any:
+    """As in R, a list of knots or levels; of columns, Bambi's matrix."""
+    return np.column_stack(values) if np.ndim(values[0]) else list(values)
+
+
+def _cbind(successes: pd.Series, failures: pd.Series) -> Any:
+    return transforms.proportion(successes, successes + failures)
+
+
+def _surv(time: pd.Series, event: pd.Series) -> Any:
+    """As in R, the event is TRUE, or 1 against 0, or 2 against 1."""
+    codes = event - 1 if set(event) == {1, 2} else event
+    if not set(codes) <= {0, 1}:
+        raise ValueError("the event of Surv(time, event) must be 1 or 0, or TRUE or FALSE")
+    return censored(time, np.where(codes == 1, "none", "right"))
+
+
+vars(_surv)["__metadata__"] = {"kind": "censored"}  # how Bambi tells the kind of a response
+
+#: R's names, beside those that Bambi has.
+FUNCTIONS: dict[str, Any] = {
+    "FALSE": False,
+    "TRUE": True,
+    "Surv": _surv,
+    "c": _c,
+    "cbind": _cbind,
+    "factor": lambda x, levels=None: transforms.C(x, levels=levels),
+    "relevel": transforms.T,
+    "np": np,
+    "pi": np.pi,
+    **{name: getattr(np, name) for name in ("cos", "log1p", "sin", "sqrt")},
+}
+
+
+@dataclass(frozen=True)
+class Syntax:
+    """A formula's terms before any data are seen."""
+
+    text: str
+    description: Model
+    #: The names of the group terms that stand in each pair of brackets.
+    brackets: list[list[str]]
+    functions: set[str]
+
+    @property
+    def response(self) -> Any:
+        """The one component to the left of the tilde."""
+        return self.description.response.term.components[0]
+
+    @property
+    def predictors(self) -> list[Any]:
+        """The components that get coefficients, whether common or for each group."""
+        terms = [*self.description.common_terms, *(t.expr for t in self.description.group_terms)]
+        return [each for term in terms for each in getattr(term, "components", ())]
+
+    @property
+    def groupings(self) -> list[Any]:
+        """The components that say which group a row is in."""
+        return [each for term in self.description.group_terms for each in term.factor.components]
+
+    def columns(self, available: pd.Index, namespace: Mapping[str, Any]) -> list[str]:
+        """The columns that the formula uses. It must name nothing else that is unknown."""
+        known = {*namespace, *transformations_namespace, *transforms.TRANSFORMS, *ENCODINGS}
+        for name in sorted(self.functions):
+            if name.partition(".")[0] not in known:
+                raise ModelError(
+                    f"A formula has no function {name}(). "
+                    f"It has {listed(sorted(known, key=str.lower), 60)}."
+                )
+        components = [self.response, *self.predictors, *self.groupings]
+        for component in components:
+            for name in sorted(names_in(component) - set(available), key=str):
+                if not (is_call(component) and name in known):
+                    raise ModelError(
+                        f"The data have no column {name!r}.{nearest(str(name), available)} "
+                        f"Their columns are {listed(map(repr, available), 50)}. Put a name that "
+                        "has spaces or signs between `backticks`.",
+                        [str(name)],
+                    )
+        used = names_in(*components)
+        return [name for name in available if name in used]
+
+
+class _Resolver(Resolver):
+    """Keeps the brackets in a term's name, which would otherwise read I(x - 5 ** 2)."""
+
+    def visitCallExpr(self, node: Any) -> Term:
+        return Term(Call(_CallResolver(node).resolve()))
+
+
+class _CallResolver(CallResolver):
+    def visitGroupingExpr(self, node: Any) -> Any:
+        inner = super().visitGroupingExpr(node)
+        return _Bracketed(inner.op, *inner.args) if isinstance(inner, LazyOperator) else inner
+
+
+class _Bracketed(LazyOperator):
+    def __str__(self) -> str:
+        return f"({super().__str__()})"
+
+
+def parse(text: str) -> Syntax:
+    """Read a formula, all of it: left alone, the parser ignores whatever follows a slip."""
+    if "~" not in text or not text.partition("~")[0].strip():
+        raise ModelError(f"The formula {text!r} has no response. Write it as 'y ~ x'.")
+    try:
+        parser = Parser(Scanner(text).scan())
+        tree = parser.parse()
+        if not parser.at_end():
+            raise ValueError(
+                f"{parser.peek().lexeme!r} is out of place. Join terms with +, put a group term "
+                "in brackets, and a name that has spaces between `backticks`"
+            )
+        nodes = list(_nodes(tree))
+        for power in _nodes(tree, into_calls=False):
+            if _is(power, "STAR_STAR") and not isinstance(power.left, expr.Grouping):
+                raise ValueError("a power of one term is that term. Write I(x**2)")
+        description = _Resolver(tree).resolve()
+        bars = [_Resolver(node).resolve() for node in nodes if _is(node, "PIPE")]
+        functions = {node.callee.name.lexeme for node in nodes if isinstance(node, expr.Call)}
+    except Exception as error:  # the parser has no one class of error
+        hints = "".join(f" {hint}" for sign, hint in HINTS.items() if sign in text)
+        cause = "a backtick is left open" if isinstance(error, IndexError) else error
+        message = f"Cannot read the formula {text!r}: {str(cause).rstrip('.')}.{hints}"
+        raise ModelError(message) from error
+    brackets = [[bar] if isinstance(bar, GroupSpecificTerm) else bar.group_terms for bar in bars]
+    return Syntax(text, description, [[t.name for t in terms] for terms in brackets], functions)
+
+
+def is_call(component: Any) -> bool:
+    """Whether a component is such as log(x), and not a bare column."""
+    return hasattr(component, "call")
+
+
+def names_in(*components: Any) -> set[str]:
+    """The variables that components mention."""
+    return {name for component in components for name in component.var_names} - {""}
+
+
+def factor_column(component: Any) -> str | None:
+    """The column of C(column), or of another call that asks for a factor."""
+    call = getattr(component, "call", None)
+    if call is None or call.callee not in FACTOR_CALLS:
+        return None
+    while getattr(call, "callee", None) in FACTOR_CALLS and call.args:
+        call = call.args[0]
+    return getattr(call, "name", None)
+
+
+def _is(node: Any, operator: str) -> bool:
+    return isinstance(node, expr.Binary) and node.operator.kind == operator
+
+
+def _nodes(node: Any, into_calls: bool = True) -> Iterator[Any]:
+    pending = [node]
+    while pending:
+        yield (node := pending.pop())
+        parts = ("expression", "right", "left")
+        pending += [getattr(node, part) for part in parts if hasattr(node, part)]
+        if into_calls:
+            pending += [node.value] if isinstance(node, expr.Assign) else getattr(node, "args", [])
