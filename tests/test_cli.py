@@ -12,6 +12,7 @@ import pytest
 from click.testing import CliRunner
 
 from bayeswork import analysis, cli
+from bayeswork.cli import options
 from bayeswork.methods.resampling import KINDS
 from bayeswork.present import as_json
 
@@ -212,7 +213,7 @@ def test_a_mistake_in_the_data(content, observed, message):
 
 
 def test_a_bug_in_bayeswork_keeps_its_traceback(monkeypatch):
-    monkeypatch.setattr(analysis, "mle", lambda *model, **options: {}["bug"])
+    monkeypatch.setattr(analysis, "mle", lambda *model, **settings: {}["bug"])
     with pytest.raises(KeyError, match="bug"):
         analyze("counts.py --data counts.csv --methods mle")
 
@@ -245,8 +246,8 @@ def test_quick_answers_import_nothing_slow(arguments, answer, unwanted):
 
 
 def test_the_options_match_the_core():
-    assert (analysis.METHODS, tuple(KINDS)) == (cli.METHODS, cli.BOOTSTRAP_KINDS)
+    assert (analysis.METHODS, tuple(KINDS)) == (options.METHODS, options.BOOTSTRAP_KINDS)
     core = inspect.signature(analysis.analyze).parameters
-    defaults = {option.name: option.default for option in cli.analyze.params}
+    defaults = {option.name: option.default for option in cli.analyze_model.params}
     for name in ("draws", "chains", "bootstrap_draws"):
         assert defaults[name] == core[name].default

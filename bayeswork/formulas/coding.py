@@ -54,7 +54,7 @@ def specification(
     matrices = DesignMatrices(description, _without_group_labels(frame, syntax), names)
     matrices = remove_common_intercept(matrices) if is_ordinal else matrices
 
-    spec.auto_scale = True
+    spec.formula, spec.auto_scale = syntax.text, True
     spec.parameters[parent] = part = DistributionalComponent(parent, matrices, priors, spec, True)
     known = [*part.terms, *spec.marginal_parameters, "common", "group_specific"]
     for name in priors.keys() - set(known):

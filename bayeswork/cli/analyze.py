@@ -1,0 +1,107 @@
+"""bayeswork analyze."""
+
+from contextlib import nullcontext
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from bayeswork.cli import console, options, outputs, sources
+
+if TYPE_CHECKING:
+    from bayeswork.analysis import Analysis
+
+# What the JSON says of each fit that has it.
+FACTS = (
+    *("unit", "integrated", "loglik", "k", "n", "aic", "aicc", "bic"),
+    *("kind", "draws", "failed", "divergences", "steps"),
+)
+
+
+@click.command("analyze")
+@click.argument("name", metavar="MODEL")
+@options.data
+@click.option(
+    "--family",
+    metavar="NAME",
+    help="For a formula: gaussian (the default), bernoulli, binomial, poisson, negativebinomial, "
+    "gamma, t, categorical, cumulative, weibull, or another of Bambi's.",
+)
+@click.option("--link", metavar="NAME", help="For a formula, such as probit or log.")
+@options.pairs(
+    "--prior", "priors", "TERM=PRIOR", "For a formula, such as 'age=Normal(0, 0.1)'.", str
+)
+@options.report
+@options.as_json
+@options.methods("The default is all that apply.")
+@options.sampling
+@options.count("--bootstrap-draws", "Bootstrap replicates.", least=2, default=2000)
+@click.option(
+    "--bootstrap-kind",
+    type=click.Choice(options.BOOTSTRAP_KINDS),
+    help="The default is cases, if the model has rows.",
+)
+@options.potentials
+def analyze_model(
+    name: str, data: Path | None, sheet: str | None, report: Path | None, as_json: bool, **rest: Any
+) -> None:
+    """Fit a model by every method, and compare the answers.
+
+    MODEL is a formula such as "low ~ age + smoke", a name from `bayeswork list`, or a Python file
+    whose build(data=None) returns a pm.Model. A formula or a model file is code, and is run.
+    """
+    settings = {key: rest.pop(key) for key in ("family", "link", "priors", "levels", "weights")}
+    with console.without_traceback():
+        source: sources.Formula | sources.File
+        if sources.is_formula(name):
+            source = sources.Formula(name, **settings)
+        else:
+            source = sources.File(name)
+            sources.refuse_formula_options(**settings)
+        report = outputs.checked(report, "HTML", [*source.inputs, data])
+
+        with console.stdout_to_stderr() if as_json else nullcontext():
+            table = sources.table_of(data, sheet)
+            model = source.build(table)
+            has_gibbs = "gibbs" in (rest["methods"] or options.METHODS)
+            conditionals = source.conditionals(model) if has_gibbs else None
+
+            from bayeswork.analysis import analyze
+
+            with source.locating_errors():  # the methods call the user's own densities and Ops
+                analysis = analyze(model, conditionals, **rest)
+        analysis = replace(analysis, findings=source.findings(table) + analysis.findings)
+        outputs.deliver(
+            partial(show, analysis, as_json, with_model=isinstance(source, sources.Formula)),
+            (report, partial(analysis.report, title=f"Analysis of {source.title}")),
+        )
+
+
+def show(analysis: "Analysis", as_json: bool, *, with_model: bool) -> None:
+    """Print an analysis, as tables or as JSON."""
+    if not as_json:
+        console.print_tables(
+            analysis,
+            *([analysis.model_text, ""] if with_model else []),
+            *(fit.headline() for fit in analysis.fits.values()),
+            f"To repeat this run, pass --seed {analysis.random_seed}",
+        )
+        return
+    check = analysis.check
+    document = {
+        "seed": analysis.random_seed,
+        "model": analysis.model_text,
+        "summary": analysis.summary(),
+        "fits": {
+            method: {fact: getattr(fit, fact) for fact in FACTS if hasattr(fit, fact)}
+            for method, fit in analysis.fits.items()
+        },
+        "skipped": analysis.skipped,
+        "criteria": analysis.criteria,
+        "check": check
+        and {"kind": check.kind, "draws": len(check.replicated), "summary": check.summary()},
+        "findings": analysis.findings,
+    }
+    console.print_json(document)
