@@ -3,6 +3,7 @@
 from unicodedata import normalize
 
 import numpy as np
+import openpyxl
 import pandas as pd
 import pytest
 
@@ -143,3 +144,74 @@ def test_such_a_column_blocks_no_other_and_is_text_on_request(read):
     assert [(each.code, each.variables) for each in data.findings] == [
         ("unreadable_column", ("id",))
     ]
+
+
+@pytest.fixture
+def workbook(tmp_path):
+    def workbook(sheet=None, merged=None, **sheets):
+        book = openpyxl.Workbook()  # its first sheet stays empty
+        for name, rows in sheets.items():
+            page = book.create_sheet(name)
+            for row in rows:
+                page.append(row)
+        if merged:
+            page.merge_cells(merged)
+        book.save(tmp_path / "data.xlsx")
+        return datafile.read(tmp_path / "data.xlsx", sheet)
+
+    return workbook
+
+
+CELLS = [["durée ", "âge", "sol"], [1.5, 20, "sec"], [-2.25, "31", "mouillé "], [3, 42, "sec"]]
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [CELLS, [["Field trial"], [], *CELLS[:2], [], *CELLS[2:]], [[None, *row] for row in CELLS]],
+    ids=["clean", "title and empty rows", "margin"],
+)
+def test_a_workbook_gives_the_clean_table(read, workbook, rows):
+    pd.testing.assert_frame_equal(workbook(trial=rows).frame, read(CLEAN).frame, check_exact=True)
+
+
+def test_of_several_sheets_one_must_be_chosen(workbook):
+    sheets = {"one": CELLS, "two": [["x"], [0.1 + 0.7], [True]]}
+    with pytest.raises(ModelError, match=r"'one' and 'two'\. Choose one with --sheet"):
+        workbook(**sheets)
+    assert workbook("one", **sheets).frame.shape == (3, 3)
+
+
+def test_a_cell_in_error_is_not_taken_for_a_gap(workbook):
+    data = workbook(trial=[["Title"], ["x", "y"], [1, 1], ["#DIV/0!", "#N/A"], [3, 3]])
+    assert "row 4 of the data file has '#DIV/0!'" in data.findings[0].message
+    assert data.frame["y"].isna().tolist() == [False, True, False]
+
+
+def test_a_merged_label_is_for_each_of_its_rows(workbook):
+    data = workbook(merged="A2:A3", trial=[["site", "y"], ["a", 1], [None, 2], ["b", 3]])
+    assert data.frame["site"].tolist() == ["a", "a", "b"]
+
+
+def test_a_damaged_workbook_is_refused(read):
+    with pytest.raises(ModelError, match="as a workbook"):
+        read(CLEAN, "data.xlsx")
+
+
+@pytest.mark.parametrize("label", ["Total", "TOTAL:", "Sum"])
+def test_a_row_of_totals_is_left_out_and_reported(read, label):
+    data = read(f"{CLEAN}2.25,93,{label}\n")
+    pd.testing.assert_frame_equal(data.frame, read(CLEAN).frame)
+    assert [each.code for each in data.findings] == ["totals_row"]
+
+
+@pytest.mark.parametrize("last", ["2.25,93,", ",93,", "0.75,31,Mean"])
+def test_a_row_that_may_be_a_summary_is_refused(read, last):
+    with pytest.raises(ModelError, match=r"Row 5 .* looks like a summary"):
+        read(f"{CLEAN}{last}\n")
+
+
+@pytest.mark.parametrize(
+    "content", ["y\n1\n2\n3\n6", "x,y\n5,1\n5,2\n5,3\n5,6", "k,y\ntotal,1\na,1\nb,1\ntotal,3"]
+)
+def test_a_sum_by_chance_is_data(read, content):
+    assert len(read(content).frame) == 4

@@ -31,7 +31,8 @@ def table(rows: list[list[str]], path: Path) -> pd.DataFrame:
                 "put double quotes around a name or value that holds the separator."
             )
     names = _names(header, f"Row {top} of {path}")
-    return pd.DataFrame([cells[number][: len(names)] for number in body], body, names, dtype=str)
+    frame = pd.DataFrame([cells[number][: len(names)] for number in body], body, names, dtype=str)
+    return frame.loc[:, frame.ne("").any() | np.array(header, bool)]  # a margin is no column
 
 
 def _width(row: list[str]) -> int:

@@ -36,20 +36,29 @@ def of_text(path: Path) -> list[list[str]]:
 
 def of_workbook(path: Path, sheet: str | None) -> list[list[str]]:
     """The rows of the named sheet, or of the only one that shows anything."""
+    merges = path.suffix.lower() != ".ods"  # which the library cannot tell there
     try:
         with CalamineWorkbook.from_path(path) as book:
-            name = _chosen_sheet(book, sheet, path)
-            rows = book.get_sheet_by_name(name).to_python(False, preserve_errors=True)
+            page = book.get_sheet_by_name(
+                _chosen_sheet(book, sheet, path), load_merged_cells=merges
+            )
+            rows = [list(map(_text, row)) for row in page.to_python(False, preserve_errors=True)]
     except (CalamineError, OSError) as error:
         raise ModelError(f"Cannot read {path} as a workbook: {error}.") from error
-    return [[_text(cell) for cell in row] for row in rows]
+    # A label that is merged down several rows is stored in the first alone, and meant for all.
+    for (top, column), (bottom, _) in page.merged_cell_ranges if merges else []:
+        for row in rows[top + 1 : bottom + 1]:
+            if any(row) and column < len(row):
+                row[column] = rows[top][column]
+    return rows
 
 
 def _chosen_sheet(book: CalamineWorkbook, sheet: str | None, path: Path) -> str:
     names = book.sheet_names
     if sheet is None:
         shown = [s.name for s in book.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
-        names = [name for name in shown if book.get_sheet_by_name(name).height] or names[:1]
+        pages = (book.get_sheet_by_name(name, load_merged_cells=False) for name in shown)
+        names = [page.name for page in pages if page.height] or names[:1]
         sheet = names[0] if len(names) == 1 else None
     if sheet is None or sheet not in names:
         raise ModelError(
