@@ -60,6 +60,12 @@ def test_the_end_of_a_long_file_is_read_like_its_start(read):
     assert frame.iloc[-1].tolist() == [2.5, "Zoë, Jr"]
 
 
+@pytest.mark.parametrize("cells", ["1,234.5;-2.5", "1.234,5;-2,5", "1 234,5;\N{MINUS SIGN}2,5"])
+def test_thousands_are_read_where_they_leave_no_doubt(read, cells):
+    frame = read("x;y\n{};1\n{};2\n".format(*cells.split(";"))).frame
+    assert frame["x"].tolist() == [1234.5, -2.5]
+
+
 def test_numbers_keep_every_digit(read):
     values = np.random.default_rng(1).normal(size=200).tolist()
     assert read("\n".join(["x", *map(repr, values)])).frame["x"].tolist() == values
@@ -178,6 +184,7 @@ def test_of_several_sheets_one_must_be_chosen(workbook):
     sheets = {"one": CELLS, "two": [["x"], [0.1 + 0.7], [True]]}
     with pytest.raises(ModelError, match=r"'one' and 'two'\. Choose one with --sheet"):
         workbook(**sheets)
+    assert workbook(notes=[["Collected in May"]], one=CELLS).frame.shape == (3, 3)
     assert workbook("one", **sheets).frame.shape == (3, 3)
 
 

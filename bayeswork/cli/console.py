@@ -1,5 +1,6 @@
 """What a command prints, and how it ends when something goes wrong."""
 
+import io
 import os
 import sys
 from collections.abc import Iterator, Mapping
@@ -19,6 +20,8 @@ def print_tables(result: Any, *footer: str) -> None:
     from rich.text import Text
 
     page = Group(result, Text(printable("\n".join(["", *footer]))))
+    if isinstance(sys.stdout, io.TextIOWrapper):  # not every encoding has every name, or a ±
+        sys.stdout.reconfigure(errors="backslashreplace")
     if sys.stdout.isatty():
         Console().print(page)
     else:  # a file has no edge to fold at

@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 from bayeswork.datafile import layout, rows
-from bayeswork.datafile.cells import MISSING, Unreadable, has_decimal_commas, typed
+from bayeswork.datafile.cells import MISSING, Unreadable, has_decimal_commas, typed, ungrouped
 from bayeswork.errors import Finding, ModelError
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
@@ -32,7 +32,7 @@ def read(path: Path, sheet: str | None = None) -> DataFile:
     else:
         raise ModelError(f"{path} is not a workbook, so it has no sheet {sheet!r}.")
     cells, findings = layout.without_totals(layout.table(raw, path), path)
-    columns = {name: text[~text.isin(MISSING)] for name, text in cells.items()}
+    columns = {name: ungrouped(text[~text.isin(MISSING)]) for name, text in cells.items()}
     decimal_commas = any(map(has_decimal_commas, columns.values()))
 
     frame = {}

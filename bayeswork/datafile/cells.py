@@ -16,6 +16,11 @@ DECIMAL_COMMA = r"[+-]?[0-9]*,[0-9]+(?:[eE][+-]?[0-9]+)?"
 THOUSANDS = r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}"  # 1,234 and 1.234 can each be read two ways
 # Meant as a number, as $1,200.50, 12% and <5 are, but the date 31.01.2024 is not.
 QUANTITY = r"\W*\d+(?:[\s.,']\d{3})*(?:[.,]\d+)?\W*"
+GROUPINGS = [
+    (",", "[.]"),
+    ("[.]", ","),
+    ("[ '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}]", "[.,]"),
+]
 CODE = r"0[0-9]+|[0-9]{16,}"  # as numbers, these would lose their zeros or their last digits
 
 
@@ -39,6 +44,18 @@ class Unreadable:
     __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = _refuse
     __add__ = __sub__ = __mul__ = __truediv__ = _refuse
     __radd__ = __rsub__ = __rmul__ = __rtruediv__ = _refuse
+
+
+def ungrouped(text: pd.Series) -> pd.Series:
+    """Numbers as a spreadsheet displays them, where a cell such as 1.234,5 leaves no doubt."""
+    signed = text.str.replace("^\N{MINUS SIGN}(?=[0-9.,])", "-", regex=True)
+    for mark, point in GROUPINGS:
+        if (
+            signed.str.contains(f"{mark}[0-9]{{3}}{point}").any()
+            and signed.str.fullmatch(f"[+-]?[0-9]+(?:{mark}[0-9]{{3}})*(?:{point}[0-9]+)?").all()
+        ):
+            return signed.str.replace(mark, "", regex=True)
+    return signed
 
 
 def has_decimal_commas(text: pd.Series) -> bool:

@@ -6,7 +6,13 @@ from pathlib import Path
 from unicodedata import normalize
 
 import clevercsv
-from python_calamine import CalamineError, CalamineWorkbook, CellError, SheetVisibleEnum
+from python_calamine import (
+    CalamineError,
+    CalamineSheet,
+    CalamineWorkbook,
+    CellError,
+    SheetVisibleEnum,
+)
 
 from bayeswork.errors import ModelError, listed
 
@@ -35,7 +41,7 @@ def of_text(path: Path) -> list[list[str]]:
 
 
 def of_workbook(path: Path, sheet: str | None) -> list[list[str]]:
-    """The rows of the named sheet, or of the only one that shows anything."""
+    """The rows of the named sheet, or of the only one that shows data."""
     merges = path.suffix.lower() != ".ods"  # which the library cannot tell there
     try:
         with CalamineWorkbook.from_path(path) as book:
@@ -58,7 +64,9 @@ def _chosen_sheet(book: CalamineWorkbook, sheet: str | None, path: Path) -> str:
     if sheet is None:
         shown = [s.name for s in book.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
         pages = (book.get_sheet_by_name(name, load_merged_cells=False) for name in shown)
-        names = [page.name for page in pages if page.height] or names[:1]
+        # Beside a sheet with numbers, one of text alone is a note.
+        ranks = {page.name: (_has_numbers(page), page.height > 0) for page in pages}
+        names = [name for name, rank in ranks.items() if rank == max(ranks.values())]
         sheet = names[0] if len(names) == 1 else None
     if sheet is None or sheet not in names:
         raise ModelError(
@@ -66,6 +74,10 @@ def _chosen_sheet(book: CalamineWorkbook, sheet: str | None, path: Path) -> str:
             "(in Python, sheet=)."
         )
     return sheet
+
+
+def _has_numbers(page: CalamineSheet) -> bool:
+    return any(isinstance(cell, int | float) for row in page.to_python(nrows=100) for cell in row)
 
 
 def _text(cell: object) -> str:

@@ -56,7 +56,7 @@ def cleaned(values: pd.Series, *, as_labels: bool) -> tuple[pd.Series, list[Find
     if twins := _lookalikes(levels):
         raise ModelError(
             f"The column {name!r} has the levels {listed(map(repr, twins))}, which differ only by "
-            "case or spaces. Spell them alike. If they really differ, list the levels with "
+            "case, spaces or a final point. Spell them alike. If they really differ, list the levels with "
             "--levels, or make the column a pandas Categorical.",
             [name],
         )
@@ -177,5 +177,6 @@ def _lookalikes(levels: Collection[Any]) -> list[Any]:
     """The first set of levels that are spelt alike but for case and spaces."""
     alike: dict[str, list[Any]] = {}
     for level in levels:
-        alike.setdefault(_spaced(str(level)).replace(" ", "").casefold(), []).append(level)
+        bare = "".join(normalize("NFKC", str(level)).split()).rstrip(".").casefold()
+        alike.setdefault(bare, []).append(level)
     return next((each for each in alike.values() if len(each) > 1), [])
