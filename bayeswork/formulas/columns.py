@@ -56,8 +56,8 @@ def cleaned(values: pd.Series, *, as_labels: bool) -> tuple[pd.Series, list[Find
     if twins := _lookalikes(levels):
         raise ModelError(
             f"The column {name!r} has the levels {listed(map(repr, twins))}, which differ only by "
-            "case, spaces or a final point. Spell them alike. If they really differ, list the levels with "
-            "--levels, or make the column a pandas Categorical.",
+            "case, spaces or a final point. Spell them alike. If they really differ, list them "
+            "with --levels, or make the column a pandas Categorical.",
             [name],
         )
     factor = raw.map(spellings).astype(pd.CategoricalDtype(levels, ordered=True))

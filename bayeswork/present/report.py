@@ -12,7 +12,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from bayeswork.errors import listed
-from bayeswork.present import plots, tables
+from bayeswork.present import canvas, plots, tables
 from bayeswork.present.content import CheckContent, ReportContent
 
 MAX_PANELS, MAX_RESPONSES = 18, 4
@@ -29,19 +29,10 @@ class Image:
 
 def render(content: ReportContent) -> str:
     """The page. It depends on `content` alone, not on matplotlib's settings or the time."""
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("bayeswork.present"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-    )
     check = content.check
     with matplotlib.style.context("default"):
-        return environment.get_template("report.html").render(
+        return _template("report.html").render(
             content=content,
-            titles=tables.TITLES,
             max_panels=MAX_PANELS,
             max_responses=MAX_RESPONSES,
             reasons={tables.TITLES[method]: why for method, why in content.skipped.items()},
@@ -54,6 +45,20 @@ def render(content: ReportContent) -> str:
             criteria=tables.formatted_criteria(content.criteria),
             samplers=_gibbs_against_nuts(content),
         )
+
+
+def _template(name: str) -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("bayeswork.present"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    colours = {tables.TITLES[method]: line["color"] for method, line in canvas.LINES.items()}
+    environment.globals |= {"titles": tables.TITLES, "colours": colours}
+    return environment.get_template(name)
 
 
 def _image(plot: Callable[..., object], alt: str) -> Image:
