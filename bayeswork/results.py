@@ -248,6 +248,11 @@ class PosteriorFit(Fit):
     #: How each variable was updated.
     steps: dict[str, str]
     divergences: int = 0
+    #: For Gibbs, the variables of each step, in the order of the sweep.
+    blocks: list[list[str]] = field(default_factory=list)
+    #: Time spent on warm-up and draws, and before them on reading, checking and compiling.
+    seconds: float = np.nan
+    compile_seconds: float = np.nan
 
     INTERVALS = ("eti", "hdi")
 

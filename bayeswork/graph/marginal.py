@@ -17,7 +17,7 @@ from bayeswork.graph.mixture import levels_of
 from bayeswork.graph.rows import GroupedRows
 from bayeswork.graph.to_jax import to_jax
 from bayeswork.numerics import effects, labels
-from bayeswork.numerics.batching import Floats, Indices, compiled
+from bayeswork.numerics.batching import Floats, Indices, compiled, map_draws
 from bayeswork.numerics.sparsity import find_groups
 
 #: Quadrature uses the first of these that the next one confirms.
@@ -106,6 +106,15 @@ class MarginalModel(CompiledModel):
             )
         joint = np.empty(len(self._own) + len(self._hidden))
         joint[self._own], joint[self._hidden] = point, hidden
+        return joint
+
+    def with_drawn_labels(self, points: Floats, rng: np.random.Generator) -> Floats:
+        """The joint model's points, with the labels drawn from their distribution at each."""
+        draw = Partial(labels.drawn, self._integrand, self.groups.of_value, self.responses)
+        seeds = rng.integers(2**32, size=len(points), dtype=np.uint32)
+        joint = np.empty((len(points), len(self._own) + len(self._hidden)))
+        joint[:, self._own] = points
+        joint[:, self._hidden] = map_draws(draw, (points, seeds), self.overhead)
         return joint
 
     def _require_integrable(self) -> None:

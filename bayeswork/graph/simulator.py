@@ -42,6 +42,12 @@ class Simulator:
             for rv in random.values()
         )
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {k: v for k, v in vars(self).items() if k not in ("_lock", "_function")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _lock=threading.Lock())
+
     def draw(
         self, rng: np.random.Generator, arguments: Sequence[NDArray[Any]], count: int
     ) -> dict[str, NDArray[Any]]:

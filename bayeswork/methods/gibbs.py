@@ -1,25 +1,37 @@
 """The posterior by Gibbs sampling, from full conditionals that are checked before use."""
 
-from collections.abc import Callable, Mapping
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 import pymc as pm
 
-from bayeswork.errors import ConditionalError, listed
+from bayeswork.errors import ConditionalError, Finding, listed
 from bayeswork.graph.compiled import CompiledModel, read
-from bayeswork.graph.conditional import Conditional
-from bayeswork.methods import reporting
+from bayeswork.graph.conditional import Conditional, block_of
+from bayeswork.graph.joint import joint_of
+from bayeswork.methods.derivation import derive, true_conditional
+from bayeswork.methods.nuts import nuts, states_near_modes, trajectory_findings
 from bayeswork.methods.options import Initvals, Potentials, Seed, VarNames
 from bayeswork.methods.posterior import posterior_fit, require_chain_lengths
-from bayeswork.methods.starts import feasible_starts, posterior_objective, scattered
+from bayeswork.methods.starts import dispersed_states
 from bayeswork.methods.verification import verify
-from bayeswork.numerics.batching import take
-from bayeswork.numerics.sweeps import State, run_sweeps
+from bayeswork.numerics.hamiltonian import MAX_DENSE, tuned_draws
+from bayeswork.numerics.sweeps import State, Step, sweep_chains
 from bayeswork.present.progress import progress
 from bayeswork.results import PosteriorFit
 
-type Conditionals = Mapping[str, Callable[..., Any]] | None
+type Conditionals = Mapping[Any, Callable[..., Any]] | None
+
+NOTHING_CONJUGATE = Finding(
+    "nothing_conjugate",
+    (),
+    "No variable has a conjugate conditional, and none was written by hand, so Gibbs sampling "
+    "would be NUTS over again.",
+)
 
 
 def gibbs(
@@ -29,6 +41,7 @@ def gibbs(
     draws: int = 1000,
     tune: int = 500,
     chains: int = 4,
+    target_accept: float = 0.9,
     var_names: VarNames = None,
     initvals: Initvals = None,
     potentials: Potentials = None,
@@ -37,76 +50,95 @@ def gibbs(
 ) -> PosteriorFit:
     """Sample the posterior by redrawing each variable from its full conditional, in turn.
 
-    `conditionals` maps each free variable to a function that returns a PyMC `.dist(...)`. Its
-    arguments name the model's other variables or its data. Each is verified against the model's
-    joint density first, and a wrong one raises `ConditionalError`. The first `tune` sweeps are
-    thrown away.
+    `conditionals` maps a variable's name, or a tuple of names, to a function whose arguments name
+    the model's other variables or its data. It returns a PyMC `.dist(...)`, or takes `rng` as well
+    and returns the draw. Each is checked against the model's joint density first, and a wrong one
+    raises `ConditionalError`. The other variables get a derived conditional where they are
+    conjugate, and NUTS where they are not; `fit.steps` says which.
     """
-    require_chain_lengths(draws, tune, chains)
+    began = time.perf_counter()
+    require_chain_lengths(draws, tune, chains, target_accept)
     reading = read(model, potentials)
-    requested, conditionals = reading.quantities(var_names), conditionals or {}
-    _require_one_each(reading, conditionals)
+    requested, joint = reading.quantities(var_names), joint_of(reading)
     rng = np.random.default_rng(random_seed)
+    if not (steps := steps_of(model, reading, conditionals, initvals)):
+        lengths: dict[str, Any] = {"draws": draws, "tune": tune, "chains": chains}
+        fit = nuts(
+            model,
+            **lengths,
+            target_accept=target_accept,
+            var_names=var_names,
+            initvals=initvals,
+            potentials=potentials,
+            random_seed=rng,
+            progressbar=progressbar,
+        )
+        return replace(fit, findings=[NOTHING_CONJUGATE, *fit.findings])
 
+    described = {name: _described(step, name) for step in steps for name in step.names}
+    rest = [name for name in reading.space.values if name not in described]
+    starts = states_near_modes(reading, initvals, chains, rng)
     with progress("Gibbs", chains * (tune + draws), progressbar) as advance:
-        steps = [Conditional(model, reading, name, each) for name, each in conditionals.items()]
-        # The check has its own starts and stream, so its verdict does not depend on the seed.
-        _verify_all(reading, steps, _starts(reading, initvals, 4, np.random.default_rng(0)))
-        sweeps = run_sweeps(
-            steps, _starts(reading, initvals, chains, rng), tune + draws, rng, advance
+        sweeps = sweep_chains(
+            steps, joint.rest(rest) if rest else None, starts, joint.cost, rng, advance
         )
-
-    sample = {name: each[:, tune:].reshape(-1, *each.shape[2:]) for name, each in sweeps.items()}
+        if rest:
+            size = len(reading.space.coordinates(rest))
+            scale = np.eye(size) if size <= MAX_DENSE else np.ones(size)
+            stats = tuned_draws(sweeps, scale, tune, draws, target_accept)
+            del stats["point"], stats["energy"]  # the other steps change the energy too
+        else:
+            sweeps.run(tune)
+            stats = sweeps.run(draws)
+    sample = {name: each.reshape(-1, *each.shape[2:]) for name, each in stats.pop("values").items()}
     _require_defined(sample)
-    described = {step.name: f"hand-written {step.family}" for step in steps}
-    return posterior_fit(reading, "gibbs", requested, sample, chains=chains, steps=described)
+    return posterior_fit(
+        reading,
+        "gibbs",
+        requested,
+        sample,
+        chains=chains,
+        steps=described | dict.fromkeys(rest, "NUTS"),
+        stats=stats,
+        findings=trajectory_findings(stats) if rest else [],
+        blocks=[list(step.names) for step in steps] + [rest] * bool(rest),
+        seconds=sweeps.seconds,
+        compile_seconds=time.perf_counter() - began - sweeps.seconds,
+    )
 
 
-def _require_one_each(model: CompiledModel, conditionals: Mapping[str, Any]) -> None:
-    free = model.space.values
-    if unknown := [name for name in conditionals if name not in free]:
-        raise ConditionalError(
-            f"There is a conditional for {listed(unknown)}, but the model's free variables are "
-            f"{listed(free)}.",
-            map(str, unknown),
-        )
-    if missing := [name for name in free if name not in conditionals]:
-        raise ConditionalError(
-            f"Gibbs sampling needs a hand-written conditional for {listed(missing)}. "
-            "Pass conditionals={name: function}, or use NUTS.",
-            missing,
-        )
+def steps_of(
+    model: pm.Model, reading: CompiledModel, conditionals: Conditionals, initvals: Initvals
+) -> list[Step]:
+    """The hand-written steps in their order, then the derived ones. All have been checked."""
+    if not isinstance(conditionals or {}, Mapping):
+        raise TypeError("conditionals must be a dict from variables' names to functions.")
+    blocks = [(block_of(reading, key), each) for key, each in (conditionals or {}).items()]
+    written = [name for names, _ in blocks for name in names]
+    if twice := [name for name in dict.fromkeys(written) if written.count(name) > 1]:
+        raise ConditionalError(f"There is more than one conditional for {listed(twice)}.", twice)
+
+    # The checks have their own starts and stream, so their verdict does not depend on the seed.
+    starts = cache(lambda: dispersed_states(reading, initvals, 2, np.random.default_rng(0)))
+    steps = [Conditional(model, reading, *block).step() for block in blocks]
+    derived = derive(reading, [n for n in reading.space.values if n not in written], starts)
+    if steps:
+        verify(reading, steps, starts(), partial(true_conditional, reading))
+    return steps + derived
 
 
-def _starts(
-    model: CompiledModel, initvals: Initvals, chains: int, rng: np.random.Generator
-) -> State:
-    objective = posterior_objective(model)
-    start = feasible_starts(model, objective, model.space.start_from(initvals))[0]
-    points = scattered(objective, start, rng.uniform(-1, 1, (chains, len(start))))
-    return reporting.natural(model.space, points)
+def has_conjugate(model: pm.Model, initvals: Initvals, potentials: Potentials) -> bool:
+    """Whether `gibbs(model)` would be anything but NUTS."""
+    return bool(steps_of(model, read(model, potentials), None, initvals))
 
 
-def _verify_all(model: CompiledModel, steps: list[Conditional], starts: State) -> None:
-    """Check at the starts, which may be far out, and again where the posterior has its mass."""
-    for step in steps:
-        verify(model, step, starts)
-    sweeps = run_sweeps(steps, starts, 50, np.random.default_rng(0), lambda done: None)
-    _require_defined(typical := take(sweeps, np.s_[:, -1]))
-    for step in steps:
-        verify(model, step, typical)
+def _described(step: Step, name: str) -> str:
+    others: Sequence[str] = [each for each in step.names if each != name]
+    return step.description + (f", jointly with {listed(others)}" if others else "")
 
 
 def _require_defined(sample: State) -> None:
-    def is_undefined(values: Any) -> bool:
-        invalid = (
-            ~np.isfinite(values)
-            if values.dtype.kind == "f"
-            else values == np.iinfo(values.dtype).min
-        )
-        return bool(invalid.any())
-
-    if broken := [name for name, values in sample.items() if is_undefined(values)]:
+    if broken := [name for name, values in sample.items() if not np.isfinite(values).all()]:
         raise ConditionalError(
             f"The sweep gave undefined values of {listed(broken)}. Either the posterior is "
             "improper, or a conditional's parameters overflow or lose their digits there.",

@@ -23,11 +23,13 @@ from bayeswork.results import Fit, PosteriorFit, Source
 MAX_R_HAT, MIN_ESS = 1.01, 400
 
 
-def require_chain_lengths(draws: int, tune: int, chains: int) -> None:
-    """Refuse lengths that no diagnostic could be computed from."""
+def require_chain_lengths(draws: int, tune: int, chains: int, target_accept: float = 0.8) -> None:
+    """Refuse lengths that no diagnostic could be computed from, and a target that none can meet."""
     require_count("draws", draws, 4)
     require_count("tune", tune, 0)
     require_count("chains", chains, 1)
+    if not 0 < target_accept < 1:
+        raise ValueError(f"target_accept must lie between 0 and 1; got {target_accept}.")
 
 
 def posterior_fit(
@@ -40,8 +42,12 @@ def posterior_fit(
     steps: dict[str, str],
     stats: Mapping[str, NDArray[Any]] | None = None,
     findings: Sequence[Finding] = (),
+    **fields: Any,
 ) -> PosteriorFit:
-    """`draws` holds the free variables, one chain after another along the leading axis."""
+    """`draws` holds the free variables, one chain after another along the leading axis.
+
+    `fields` are further fields of the fit, such as `seconds`.
+    """
     draws = draws_in_order(model, draws)
 
     def by_chain(quantities: Quantities) -> Floats:
@@ -49,7 +55,10 @@ def posterior_fit(
         return values.reshape(chains, -1, len(quantities.owners))
 
     # Convergence is judged on the free variables, whichever quantities are reported.
-    free = model.quantities(list(model.space.values))
+    # A label that seldom changes has no useful R-hat, and its parameters show if it is stuck.
+    space = model.space
+    judged = [name for name in space.values if name not in space.discrete or not model.shapes[name]]
+    free = model.quantities(judged or list(space.values))
     free_diagnostics = _diagnostics(by_chain(free))
     all_findings = [*_convergence_findings(method, free, free_diagnostics), *findings]
     groups = {}
@@ -77,6 +86,7 @@ def posterior_fit(
             diagnose=diagnose,
             steps=steps,
             divergences=int(stats["diverging"].sum()) if stats else 0,
+            **fields,
         )
 
     return describe(requested)
@@ -90,15 +100,20 @@ def as_fit(source: Fit | xr.DataTree, model: pm.Model | None, potentials: Potent
         return source
     if not isinstance(source, xr.DataTree) or "posterior" not in source.children or model is None:
         raise TypeError("Pass a bayeswork fit, or a tree with a posterior group and its model=.")
-    reading, posterior = read(model, potentials), source["posterior"]
-    draws = {}
-    for name in reading.space.values:
-        shape = reading.shapes[name]
+    reading, chains = read(model, potentials), source["posterior"].sizes["chain"]
+    draws = draws_of(reading, source)
+    return posterior_fit(reading, "posterior", reading.quantities(), draws, chains=chains, steps={})
+
+
+def draws_of(model: CompiledModel, tree: xr.DataTree) -> dict[str, NDArray[Any]]:
+    """The free variables in a tree's posterior, one chain after another."""
+    posterior, draws = tree["posterior"], {}
+    for name in model.space.values:
+        shape = model.shapes[name]
         if name not in posterior.data_vars or posterior[name].shape[2:] != shape:
             raise ModelError(f"The posterior lacks the model's {name}, of shape {shape}.", [name])
         draws[name] = posterior[name].transpose("chain", "draw", ...).to_numpy().reshape(-1, *shape)
-    chains = posterior.sizes["chain"]
-    return posterior_fit(reading, "posterior", reading.quantities(), draws, chains=chains, steps={})
+    return draws
 
 
 def _diagnostics(values: Floats) -> dict[str, Floats]:

@@ -1,13 +1,20 @@
 """Finds points at which a model's density is finite, or explains why there are none."""
 
+from contextlib import suppress
+
 import jax
 import numpy as np
 
 from bayeswork.errors import ModelError, listed
 from bayeswork.graph.compiled import CompiledModel
-from bayeswork.numerics.batching import Floats
+from bayeswork.graph.joint import joint_of
+from bayeswork.graph.mixture import levels_of
+from bayeswork.methods.options import Initvals
+from bayeswork.methods.reporting import natural
+from bayeswork.numerics.batching import Floats, take
 from bayeswork.numerics.objective import Objective
 from bayeswork.numerics.search import affordable_starts, candidate_starts
+from bayeswork.numerics.sweeps import State
 
 
 def posterior_objective(model: CompiledModel) -> Objective:
@@ -25,6 +32,26 @@ def scattered(objective: Objective, centres: Floats, offsets: Floats) -> Floats:
             break
         offsets = np.where(feasible[:, None], offsets, offsets / 2)
     return np.where(feasible[:, None], points, centres)
+
+
+def dispersed_states(
+    model: CompiledModel, initvals: Initvals, count: int, rng: np.random.Generator
+) -> list[State]:
+    """States about the initial point, with labels at random wherever that is possible."""
+    space, objective = model.space, posterior_objective(joint_of(model))
+    start = space.start_from(initvals)
+    if not np.isfinite(objective.values(start[None], np.zeros(1, int))[0]):
+        start = feasible_starts(model, posterior_objective(model), start)[0]
+    points = np.tile(start, (count, 1))
+    for name in [each for each in space.discrete if each not in (initvals or {})]:
+        with suppress(ModelError):  # its values cannot be listed
+            (lowest, levels), tried = levels_of(model.snapshot, name), points.copy()
+            tried[:, space.coordinates([name])] = lowest + rng.integers(levels, size=(count, len(levels)))
+            possible = np.isfinite(objective.values(tried, np.zeros(count, int)))
+            points[possible] = tried[possible]
+    offsets = rng.uniform(-1, 1, points.shape) * ~np.isin(space.owners, space.discrete)
+    states = natural(space, scattered(objective, points, offsets))
+    return [take(states, np.s_[chain, ...]) for chain in range(count)]
 
 
 def feasible_starts(model: CompiledModel, objective: Objective, start: Floats) -> Floats:

@@ -1,12 +1,12 @@
-"""NUTS chains on BlackJAX's kernel, with a warm-up that improves on a given preconditioner.
+"""NUTS on BlackJAX's kernel, with a warm-up that improves on a given preconditioner.
 
 The chains move in whitened coordinates, `point = centre + scale @ position`. The scale is an
 argument, so warm-up and sampling share one compiled kernel.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,19 +15,21 @@ from blackjax.adaptation.step_size import DualAveragingAdaptationState, dual_ave
 from blackjax.mcmc import hmc, nuts
 from jax.tree_util import Partial
 
-from bayeswork.numerics.batching import Floats, compiled, in_threads
+from bayeswork.numerics.batching import Floats
+from bayeswork.numerics.chains import Chains, key_of
 
 MAX_TREE_DEPTH = 10
-# Transitions per call of the kernel. Between calls, progress is shown and Ctrl-C is heard.
-STRIDE = 100
+# Past this many parameters, a dense preconditioner costs more than it saves.
+MAX_DENSE = 300
 
 
-@dataclass(frozen=True)
-class _Chain:
-    point: Floats
-    seed: int
-    step_size: float
-    iteration: int = 0
+class Tuning(NamedTuple):
+    """What the warm-up changes. A chain's carry holds it under "tuning"."""
+
+    scale: Any
+    average: Any
+    adapt: Any
+    target_accept: Any
 
 
 def sample_chains(
@@ -45,38 +47,31 @@ def sample_chains(
 
     Returns the points and the sampler's statistics, each with leading axes (chain, draw).
     """
-    size = starts.shape[1]
-    chains = [_Chain(start, int(rng.integers(2**63)), size**-0.25) for start in starts]
+    chains = nuts_chains(terms, starts, rng, advance)
+    return tuned_draws(chains, scale, tune, draws, target_accept)
 
-    def run(count: int, adapt: bool) -> dict[str, Any]:
-        """Advance every chain, adapting its step size afresh if asked."""
-        averages = [_fresh_average(chain.step_size) for chain in chains]
-        records: list[list[Any]] = [[] for _ in chains]
-        for first in range(0, count, STRIDE):
-            length = min(STRIDE, count - first)
 
-            def stride(i: int, length: int = length) -> Any:
-                chain = chains[i]
-                state = chain.point, chain.seed, chain.iteration, averages[i]
-                return jax.device_get(
-                    _transitions(terms, scale, *state, length, adapt, target_accept)
-                )
+def nuts_chains(
+    terms: Partial, starts: Floats, rng: np.random.Generator, advance: Callable[[int], None]
+) -> Chains:
+    """Chains for `tuned_draws`, on the density that `terms(point, {})` sum to."""
+    carries = [{"state": hmc.HMCState(start, np.float64(0), 0 * start)} for start in starts]
+    return Chains(_Nuts(terms), carries, rng, advance, stride=125)
 
-            for i, (average, record) in enumerate(list(in_threads(stride, range(len(chains))))):
-                records[i].append({name: values[:length] for name, values in record.items()})
-                averages[i] = average
-                chains[i] = replace(
-                    chains[i],
-                    point=record["point"][length - 1],
-                    iteration=chains[i].iteration + length,
-                )
-            advance(length * len(chains))
-        if adapt:
-            for i, average in enumerate(averages):
-                chains[i] = replace(chains[i], step_size=float(np.exp(average.log_step_size_avg)))
-        joined = [jax.tree.map(lambda *parts: np.concatenate(parts), *each) for each in records]
-        stacked: dict[str, Any] = jax.tree.map(lambda *parts: np.stack(parts), *joined)
-        return stacked
+
+def tuned_draws(
+    chains: Chains, scale: Floats, tune: int, draws: int, target_accept: float
+) -> dict[str, Any]:
+    """Warm up chains whose kernel calls `transition`, and then draw from them."""
+    step_sizes = [len(scale) ** -0.25] * len(chains.carries)
+
+    def run(count: int, adapt: bool) -> Any:
+        for carry, step_size in zip(chains.carries, step_sizes, strict=True):
+            average = _fresh_average(step_size)
+            carry["tuning"] = Tuning(scale, average, np.bool_(adapt), np.float64(target_accept))
+        rows = chains.run(count)
+        step_sizes[:] = [np.exp(c["tuning"].average.log_step_size_avg) for c in chains.carries]
+        return rows
 
     *scale_windows, last_window = _windows(tune)
     for count in scale_windows:
@@ -85,7 +80,7 @@ def sample_chains(
         scale = _improved(scale, window["point"][:, settled], window["gradient"][:, settled])
     if last_window:
         run(last_window, adapt=True)
-    result = run(draws, adapt=False)
+    result: dict[str, Any] = run(draws, adapt=False)
     del result["gradient"]
     return result
 
@@ -145,61 +140,63 @@ def _fresh_average(step_size: float) -> Any:
     )
 
 
-@compiled
-def _transitions(
-    terms: Partial,
-    scale: jax.Array,
-    centre: jax.Array,
-    seed: jax.Array,
-    iteration: jax.Array,
-    average: Any,
-    count: jax.Array,
-    adapt: jax.Array,
-    target_accept: jax.Array,
-) -> Any:
-    """Make `count` <= STRIDE transitions from `centre`."""
+type LogDensity = Callable[[jax.Array], jax.Array]
 
-    def point_at(position: jax.Array) -> jax.Array:
-        return centre + (scale * position if scale.ndim == 1 else scale @ position)
 
-    def log_density(position: jax.Array) -> Any:
-        return terms(point_at(position), {}).sum()
+def _whitened(scale: jax.Array, centre: jax.Array, position: jax.Array) -> jax.Array:
+    return centre + (scale * position if scale.ndim == 1 else scale @ position)
 
-    kernel = nuts.build_kernel()
-    update_average = dual_averaging_adaptation(target_accept)[1]
-    key, unit_metric = jax.random.key(seed), jnp.ones_like(centre)
 
-    def transition(i: jax.Array, carry: Any) -> Any:
-        state, average, record = carry
-        step_size = jnp.exp(average.log_step_size)
-        state, info = kernel(
-            jax.random.fold_in(key, iteration + i),
-            state,
-            log_density,
-            step_size,
-            unit_metric,
-            MAX_TREE_DEPTH,
-        )
-        updated = update_average(average, info.acceptance_rate)
-        average = jax.tree.map(lambda new, old: jnp.where(adapt, new, old), updated, average)
-        row = {
-            "point": point_at(state.position),
-            "gradient": state.logdensity_grad,
-            "lp": state.logdensity,
-            "energy": info.energy,
-            "acceptance_rate": info.acceptance_rate,
-            "step_size": step_size,
-            "diverging": info.is_divergent,
-            "tree_depth": info.num_trajectory_expansions,
-            "n_steps": info.num_integration_steps,
-        }
-        return state, average, {name: record[name].at[i].set(row[name]) for name in record}
+def state_at(log_density: LogDensity, point: jax.Array, tuning: Tuning) -> Any:
+    """A point, with its log density and its gradient in the whitened coordinates."""
+    state = hmc.init(0 * point, lambda x: log_density(_whitened(tuning.scale, point, x)))
+    return state._replace(position=point)
 
-    record = {
-        **{name: jnp.zeros((STRIDE, len(centre))) for name in ("point", "gradient")},
-        **{name: jnp.zeros(STRIDE) for name in ("lp", "energy", "acceptance_rate", "step_size")},
-        **{name: jnp.zeros(STRIDE, int) for name in ("tree_depth", "n_steps")},
-        "diverging": jnp.zeros(STRIDE, bool),
+
+def transition(
+    log_density: LogDensity, state: Any, tuning: Tuning, seed: jax.Array
+) -> tuple[Any, Tuning, dict[str, jax.Array]]:
+    """The next state and tuning, and the transition's statistics."""
+    centre, step_size = state.position, jnp.exp(tuning.average.log_step_size)
+    state, info = nuts.build_kernel()(
+        key_of(seed),
+        state._replace(position=jnp.zeros_like(centre)),
+        lambda position: log_density(_whitened(tuning.scale, centre, position)),
+        step_size,
+        jnp.ones_like(centre),
+        MAX_TREE_DEPTH,
+    )
+    state = state._replace(position=_whitened(tuning.scale, centre, state.position))
+    updated = dual_averaging_adaptation(tuning.target_accept)[1](
+        tuning.average, info.acceptance_rate
+    )
+    average = jax.tree.map(lambda a, b: jnp.where(tuning.adapt, a, b), updated, tuning.average)
+    row = {
+        "point": state.position,
+        "gradient": state.logdensity_grad,
+        "lp": state.logdensity,
+        "energy": info.energy,
+        "acceptance_rate": info.acceptance_rate,
+        "step_size": step_size,
+        "diverging": info.is_divergent,
+        "tree_depth": info.num_trajectory_expansions,
+        "n_steps": info.num_integration_steps,
     }
-    state = hmc.init(jnp.zeros_like(centre), log_density)
-    return jax.lax.fori_loop(0, count, transition, (state, average, record))[1:]
+    return state, tuning._replace(average=average), row
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class _Nuts:
+    terms: Partial
+
+    def _log_density(self, point: jax.Array) -> Any:
+        return self.terms(point, {}).sum()
+
+    def resume(self, carry: Any) -> Any:
+        point = carry["state"].position
+        return {**carry, "state": state_at(self._log_density, point, carry["tuning"])}
+
+    def step(self, carry: Any, seeds: Any) -> tuple[Any, Any]:
+        state, tuning, row = transition(self._log_density, carry["state"], carry["tuning"], *seeds)
+        return {"state": state, "tuning": tuning}, row

@@ -9,7 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 
+from bayeswork.numerics import variates
 from bayeswork.numerics.batching import Indices
+from bayeswork.numerics.chains import key_of
 from bayeswork.numerics.sparsity import Groups
 
 
@@ -48,3 +50,12 @@ def by_way(labels: Labels, point: jax.Array, responses: Any) -> tuple[jax.Array,
     )
     sums = jax.ops.segment_sum(terms, labels.of_term, len(labels.possible))
     return jnp.where(labels.possible, sums, -jnp.inf), terms[:, 0]
+
+
+def drawn(labels: Labels, groups: Indices, responses: Any, point_and_seed: Any) -> Any:
+    """A draw of the labels, given a point. `groups` says which group each belongs to."""
+    point, seed = point_and_seed
+    ways = by_way(labels, point, responses)[0]
+    weights = jax.nn.softmax(jnp.where(jnp.isnan(ways), -jnp.inf, ways))
+    chosen = variates.categorical(key_of(seed), ways.shape[:1], weights)
+    return labels.values[chosen[groups], jnp.arange(len(groups))]

@@ -1,52 +1,112 @@
-"""Gibbs sweeps: each variable in turn is redrawn, given the newest values of the others."""
+"""Gibbs sweeps: each block in turn is redrawn, given the newest values of the others."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Protocol
+from dataclasses import dataclass
+from typing import Any
 
 import jax
 import numpy as np
 from jax.tree_util import Partial
 from numpy.typing import NDArray
 
+from bayeswork.numerics import hamiltonian
 from bayeswork.numerics.batching import compiled
+from bayeswork.numerics.chains import Chains
 
 type State = dict[str, NDArray[Any]]
 
 
-class Step(Protocol):
-    """How to redraw one variable: `update(state, noise)`, with the noise made beforehand."""
+@dataclass(frozen=True)
+class Step:
+    """How to redraw one block of variables."""
 
-    name: str
-    noise: Callable[[np.random.Generator, tuple[int, ...]], NDArray[Any]]
-    update: Partial
+    names: tuple[str, ...]
+    #: Such as "derived Gamma".
+    description: str
+    #: (state, seed) -> the block's new values. A `Partial` is compiled; anything else is Python.
+    update: Callable[[Any, Any], Any]
+    #: (state, the block's values) -> their log density, up to a constant, if that is known.
+    log_density: Partial | None = None
+    #: state -> the distribution's parameters by name, to show to the user.
+    parameters: Partial | None = None
 
 
-def run_sweeps(
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Rest:
+    """The variables that have no conditional, as one unconstrained vector for NUTS."""
+
+    #: state -> the terms of the log joint density.
+    joint: Partial
+    #: state -> the vector.
+    unconstrain: Partial
+    #: (vector, state) -> these variables' values, and the log Jacobian.
+    constrain: Partial
+
+
+def sweep_chains(
     steps: Sequence[Step],
-    starts: State,
-    count: int,
+    rest: Rest | None,
+    starts: Sequence[State],
+    cost: int,
     rng: np.random.Generator,
     advance: Callable[[int], None],
-) -> State:
-    """Sweep each chain `count` times. `starts` has the chain first, the result (chain, sweep)."""
-    chains = len(next(iter(starts.values())))
-    # Sweeps per compiled call: between calls, progress is shown and Ctrl-C is heard.
-    stride = int(np.clip(2**20 // sum(value.size for value in starts.values()), 1, 250))
-    updates, names = [step.update for step in steps], tuple(step.name for step in steps)
-    state, records = starts, []
-    for first in range(0, count, stride):
-        noise = [step.noise(rng, (chains, stride)) for step in steps]
-        state, record = _sweeps(updates, state, noise, names=names)
-        records.append(jax.device_get(record))
-        advance(chains * min(stride, count - first))
-    return {name: np.concatenate([r[name] for r in records], axis=1)[:, :count] for name in starts}
+) -> Chains:
+    """Chains whose rows hold the state under "values". With a `rest` they must be tuned."""
+    updates = [step.update for step in steps]
+    moved = None if rest is None else Partial(_hamiltonian_update, rest)
+    sweep = _Sweep(updates, moved)
+    if in_python := not all(isinstance(update, Partial) for update in updates):
+        sweep = _Sweep(list(map(from_python, updates)), moved and from_python(moved))
+    return Chains(
+        sweep,
+        [{"values": start} for start in starts],
+        rng,
+        advance,
+        seeds=len(steps) + 1,
+        stride=int(np.clip(2**21 // cost, 4, 125 if rest or in_python else 1000)),
+        in_python=in_python,
+    )
+
+
+def from_python(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A function as Python should call it: compiled if it can be, and giving NumPy arrays."""
+    if not isinstance(function, Partial):
+        return function
+    return lambda *arguments: jax.tree.map(np.asarray, _call(function, *arguments))
 
 
 @compiled
-def _sweeps(updates: Sequence[Partial], state: Any, noise: Any, names: Sequence[str]) -> Any:
-    def sweep(state: Mapping[str, jax.Array], noise: Any) -> Any:
-        for name, update, each in zip(names, updates, noise, strict=True):
-            state = {**state, name: update(state, each)}
-        return state, state
+def _call(function: Partial, *arguments: Any) -> Any:
+    return function(*arguments)
 
-    return jax.vmap(lambda start, noise: jax.lax.scan(sweep, start, noise))(state, noise)
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class _Sweep:
+    updates: list[Callable[..., Any]]
+    rest: Callable[..., Any] | None
+
+    def resume(self, carry: Any) -> Any:
+        return carry
+
+    def step(self, carry: Any, seeds: Any) -> tuple[Any, Any]:
+        values, row = carry["values"], {}
+        for position, update in enumerate(self.updates):
+            values = {**values, **update(values, seeds[position])}
+        if self.rest is not None:
+            values, tuning, row = self.rest(values, carry["tuning"], seeds[-1])
+            carry = {"tuning": tuning}
+        return {**carry, "values": values}, {**row, "values": values}
+
+
+def _hamiltonian_update(
+    rest: Rest, values: Mapping[str, jax.Array], tuning: hamiltonian.Tuning, seed: jax.Array
+) -> Any:
+    def log_density(point: jax.Array) -> Any:
+        own, log_jacobian = rest.constrain(point, values)
+        return rest.joint({**values, **own}).sum() + log_jacobian
+
+    state = hamiltonian.state_at(log_density, rest.unconstrain(values), tuning)
+    state, tuning, row = hamiltonian.transition(log_density, state, tuning, seed)
+    return {**values, **rest.constrain(state.position, values)[0]}, tuning, row

@@ -1,0 +1,217 @@
+"""Derives the conjugate conditionals of a model, from its joint density alone.
+
+A variable is a candidate for a family if its support is the family's, it enters the model
+smoothly, and along some lines every term is a sum of the family's statistics. The exact check then
+decides.
+"""
+
+import math
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.tree_util import Partial
+
+from bayeswork.errors import ConditionalError, ModelError
+from bayeswork.graph.compiled import CompiledModel
+from bayeswork.graph.joint import joint_of
+from bayeswork.graph.mixture import levels_of
+from bayeswork.graph.smoothness import enters_smoothly
+from bayeswork.graph.transforms import fixed_bounds
+from bayeswork.methods.verification import faults, shown
+from bayeswork.numerics import conjugate, discrete
+from bayeswork.numerics.batching import Floats, Indices
+from bayeswork.numerics.gaussian import Gaussian, partition, unflattened
+from bayeswork.numerics.sparsity import find_groups
+from bayeswork.numerics.sweeps import State, Step, from_python
+
+# A Gaussian block this small is not searched for groups; one with more shared elements is split.
+SMALL_BLOCK, MAX_SHARED = 16, 500
+# The most terms to compute in trying every value of a discrete variable.
+MAX_ENUMERATED = 20_000_000
+GAMMAS = {1: "Gamma", -1: "InverseGamma", 2: "Gamma in its square", -2: "InverseGamma in its square"}
+LINE = np.array([-1.0, -0.4, 0.1, 0.5, 1.0])
+
+_derived: weakref.WeakKeyDictionary[CompiledModel, dict[tuple[str, ...], list[Step]]]
+_derived = weakref.WeakKeyDictionary()
+
+
+def derive(
+    model: CompiledModel, names: Sequence[str], starts: Callable[[], Sequence[State]]
+) -> list[Step]:
+    """A checked step for each of the variables that can have one. `starts` makes a few states."""
+    made = _derived.setdefault(model, {})
+    if (key := tuple(names)) not in made:
+        made[key] = _Deriver(model, starts()).steps(names) if names else []
+    return made[key]
+
+
+def true_conditional(model: CompiledModel, step: Step, state: State) -> str:
+    """A sentence that gives a block's conjugate conditional at one state, if it has one."""
+    if set(step.names) & set(model.space.discrete):
+        return ""
+    found = _Deriver(model, [state]).steps(step.names)
+    if len(found) != 1 or found[0].parameters is None or set(found[0].names) != set(step.names):
+        return ""
+    values = from_python(found[0].parameters)(state)
+    parameters = ", ".join(f"{name} = {shown(value)}" for name, value in values.items())
+    return f"The true one is {found[0].description.removeprefix('derived ')}, with {parameters}."
+
+
+class _Deriver:
+    def __init__(self, model: CompiledModel, states: Sequence[State]) -> None:
+        self.model, self.states, self.joint = model, states, joint_of(model)
+        self.rng, self.terms_at = np.random.default_rng(0), from_python(self.joint.terms)
+
+    def steps(self, names: Sequence[str]) -> list[Step]:
+        """Labels go last, so that the first parameters are drawn from dispersed labels."""
+        labels = [name for name in names if name in self.model.space.discrete]
+        blocks: list[list[str]] = []
+        steps = []
+        for name in (name for name in names if name not in labels):
+            support = self._support(name)
+            if support == "real" and self._is_quadratic([name]):
+                if block := next((b for b in blocks if self._is_quadratic([*b, name])), None):
+                    block.append(name)
+                else:
+                    blocks.append([name])
+            elif step := self._elementary(name, support):
+                steps.append(step)
+        gaussians = [step for block in blocks for step in self._gaussians(block)]
+        steps = [*gaussians, *steps, *map(self._discrete, labels)]
+
+        # A wrong step could lead the others to states that mean nothing, so drop one at a time.
+        while fault := next(faults(self.model, steps, self.states), None):
+            wrong = fault[0]
+            position = next(i for i, step in enumerate(steps) if step is wrong)
+            steps[position : position + 1] = self._instead_of(wrong)
+        return steps
+
+    def _instead_of(self, step: Step) -> list[Step]:
+        if step.names[0] in self.model.space.discrete:
+            return [self._discrete(step.names[0], by_enumeration=False)]
+        return []
+
+    def _support(self, name: str) -> str | None:
+        """Which conjugate support a variable has; None if it has none, or is used with a kink."""
+        snapshot = self.model.snapshot
+        transform = snapshot.transforms[name]
+        kinds = {"log": "positive", "logodds": "unit", "simplex": "simplex"}
+        support = "real" if transform is None else kinds.get(getattr(transform, "name", ""))
+        if fixed_bounds(transform, snapshot.free[name]) == (0, 1):
+            support = "unit"
+        smooth = support and enters_smoothly(snapshot, name, positive=support != "real")
+        return support if smooth else None
+
+    def _terms_along(self, state: State, values: Callable[[float], State]) -> Floats:
+        return np.array([self.terms_at(state | values(t)) for t in LINE])
+
+    def _is_quadratic(self, names: Sequence[str]) -> bool:
+        for state, size in zip([*self.states] * 4, (1, 1e-3, 1e3, 1e6), strict=False):
+            lines = {name: size * self.rng.normal(size=(2, *state[name].shape)) for name in names}
+
+            def at(t: float, lines: Any = lines) -> State:
+                return {name: np.asarray(start + t * step) for name, (start, step) in lines.items()}
+
+            if not _are_sums_of(self._terms_along(state, at), LINE, LINE**2):
+                return False
+        return True
+
+    def _elementary(self, name: str, support: str | None) -> Step | None:
+        state, terms = self.states[0], self.joint.terms
+        shape = state[name].shape
+        if support in ("unit", "simplex"):
+            rest = np.arange(shape[-1]) > 0 if support == "simplex" else np.zeros((), bool)
+
+            def share(t: float) -> State:
+                p = 0.5 + 0.499 * t
+                return {name: np.where(rest, (1 - p) / max(rest.sum(), 1), np.full(shape, p))}
+
+            logs = np.log(0.5 + 0.499 * LINE), np.log(0.5 - 0.499 * LINE)
+            if _are_sums_of(self._terms_along(state, share), *logs):
+                family = conjugate.Beta if support == "unit" else conjugate.Dirichlet
+                return _step((name,), family.__name__, family(terms, name))
+        elif support:
+            is_log, jitter = support == "real", self.rng.uniform(-1, 1, shape)
+
+            def along(centre: float) -> Floats:
+                link = np.asarray if is_log else np.exp
+                return self._terms_along(state, lambda t: {name: np.asarray(link(centre + jitter + t))})
+
+            lines = [along(centre) for centre in (0, -25, 25)]
+            for power, title in GAMMAS.items():
+                if all(_are_sums_of(line, LINE, np.exp(power * LINE)) for line in lines):
+                    title = f"Gamma in exp({power} {name})" if is_log else title
+                    return _step((name,), title, conjugate.Gamma(terms, name, power, is_log))
+        return None
+
+    def _gaussians(self, names: Sequence[str]) -> list[Step]:
+        """One step for the block, or for each variable if together they are too entangled."""
+        shapes = tuple((name, self.states[0][name].shape) for name in names)
+        size = sum(math.prod(shape) for _, shape in shapes)
+        shared, local = np.arange(size), np.zeros((0, 0), int)
+        if size > SMALL_BLOCK and (found := self._groups(shapes, size)):
+            shared, local = found if len(found[0]) < size / 2 else (shared, local)
+        if len(shared) > MAX_SHARED:
+            return [step for name in names if len(names) > 1 for step in self._gaussians([name])]
+        law = Gaussian(self.joint.terms, *jax.device_put((shared, local)), shapes, self.joint.cost)
+        return [_step(tuple(names), "MvNormal" if size > 1 else "Normal", law)]
+
+    def _groups(self, shapes: Any, size: int) -> tuple[Indices, Indices] | None:
+        snapshot, names = self.model.snapshot, {name for name, _ in shapes}
+        # Labels can change which elements meet in a term, so no one pattern would hold.
+        for graph in (snapshot.densities | snapshot.potentials).values():
+            if (used := snapshot.uses([graph])) & names and used & set(self.model.space.discrete):
+                return None
+
+        def terms(flat: Floats) -> Floats:
+            return np.array([self.terms_at(s | unflattened(shapes, flat)) for s in self.states])
+
+        base, other = self.rng.normal(size=(2, size))
+        try:
+            return partition(find_groups(terms, base, [other]).pattern)
+        except ModelError:
+            return None
+
+    def _discrete(self, name: str, by_enumeration: bool = True) -> Step:
+        example = self.states[0][name]
+        try:
+            lowest, levels = levels_of(self.model.snapshot, name)
+        except ModelError:  # no end to its values: these serve only to find its terms
+            lowest, levels, by_enumeration = example.ravel(), np.full(example.size, 3), False
+
+        def terms(flat: Any) -> Floats:
+            labels = {name: flat.astype(example.dtype).reshape(example.shape)}
+            return np.array([self.terms_at(state | labels) for state in self.states])
+
+        if not (found := discrete.colouring(terms, lambda: lowest + self.rng.integers(levels))):
+            raise ConditionalError(
+                f"{name} has too many elements that depend on one another to be updated one at a "
+                "time. Write its conditional.",
+                [name],
+            )
+        most = int(levels.max())
+        most *= by_enumeration and most * found[1].size <= MAX_ENUMERATED
+        arrays = jax.device_put((*found, lowest, levels))
+        law = discrete.Discrete(self.joint.terms, *arrays, name, most)
+        update = Partial(discrete.Discrete.update, law)
+        if not most:
+            return Step((name,), "Metropolis", update)
+        density = Partial(discrete.Discrete.log_density, law) if len(found[1]) == 1 else None
+        return Step((name,), f"derived {'Bernoulli' if most == 2 else 'Categorical'}", update, density)
+
+
+def _step(names: tuple[str, ...], family: str, law: Any) -> Step:
+    methods = (type(law).update, type(law).log_density, type(law).parameters)
+    return Step(names, f"derived {family}", *(Partial(method, law) for method in methods))
+
+
+def _are_sums_of(terms: Floats, *statistics: Floats) -> bool:
+    """Whether each column is a constant plus multiples of the statistics, to within rounding."""
+    if not np.isfinite(terms).all():
+        return False
+    basis = np.linalg.qr(np.column_stack([np.ones(len(terms)), *statistics]))[0]
+    left = np.abs(terms - basis @ (basis.T @ terms))
+    return bool((left <= 1e-8 * (1 + np.abs(terms).max(axis=0))).all())

@@ -1,0 +1,138 @@
+"""A jointly Gaussian block's conditional, from the joint density's gradient and Hessian.
+
+Most of a large block is *local*: small groups, such as one subject's effects, that are independent
+given the few *shared* elements. One Hessian-vector product then serves a column of every group,
+and the groups are factored apart, so a draw takes time in proportion to their number.
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.linalg import solve_triangular
+from jax.tree_util import Partial
+from scipy import sparse
+
+from bayeswork.numerics.batching import Indices
+from bayeswork.numerics.chains import key_of
+from bayeswork.numerics.conjugate import STATIC
+from bayeswork.numerics.objective import HESSIAN_CELLS
+
+type Shapes = tuple[tuple[str, tuple[int, ...]], ...]
+
+
+def unflattened(shapes: Shapes, flat: Any) -> dict[str, Any]:
+    """Cut a vector into named arrays."""
+    values, first = {}, 0
+    for name, shape in shapes:
+        values[name] = flat[first : first + math.prod(shape)].reshape(shape)
+        first += math.prod(shape)
+    return values
+
+
+def partition(pattern: sparse.csr_array) -> tuple[Indices, Indices]:
+    """The shared elements, and the local ones as (group, slot), padded with the block's size.
+
+    `pattern` says which elements (columns) each term depends on.
+    """
+    ties = (pattern.T @ pattern).tocsr()
+    options = [_partition(ties, widest) for widest in (1, 4, 16)]
+    return min(options, key=lambda option: len(option[0]) + option[1].shape[1])
+
+
+def _partition(ties: sparse.csr_array, widest: int) -> tuple[Indices, Indices]:
+    """Take the least connected first, and share any that would make a group too wide."""
+    size = ties.shape[0]
+    group_of, groups, shared = np.full(size, -1), dict[int, list[int]](), []
+    for element in np.argsort(np.diff(ties.indptr), kind="stable").tolist():
+        neighbours = ties.indices[ties.indptr[element] : ties.indptr[element + 1]]
+        touched = set(group_of[neighbours].tolist()) - {-1}
+        if 1 + sum(len(groups[each]) for each in touched) > widest:
+            shared.append(element)
+            continue
+        groups[element] = [element, *(member for each in touched for member in groups.pop(each))]
+        group_of[groups[element]] = element
+    local = np.full((len(groups), max(map(len, groups.values()))), size)
+    for row, members in zip(local, groups.values(), strict=True):
+        row[: len(members)] = members
+    return np.array(shared, int), local
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Gaussian:
+    """`shared` and `local` are as `partition` gives them. Either may be empty."""
+
+    joint: Partial
+    shared: jax.Array
+    local: jax.Array
+    shapes: Shapes = field(metadata=STATIC)
+    #: How many terms the joint density has.
+    cost: int = field(metadata=STATIC)
+
+    @property
+    def size(self) -> int:
+        return sum(math.prod(shape) for _, shape in self.shapes)
+
+    def update(self, state: Any, seed: jax.Array) -> Any:
+        return unflattened(self.shapes, self._from_noise(state, key_of(seed)))
+
+    def parameters(self, state: Any) -> dict[str, jax.Array]:
+        return {"mu": self._from_noise(state, None)}
+
+    def log_density(self, state: Any, values: Mapping[str, jax.Array]) -> Any:
+        (root, centre), (roots, centres, coupling) = self._factors(state)
+        flat = jnp.concatenate([*(values[name].ravel() for name, _ in self.shapes), jnp.zeros(1)])
+        shared, local = flat[self.shared], flat[self.local]
+        noise = jnp.vecmat(local, roots) + coupling @ shared - centres
+        return -(((shared @ root - centre) ** 2).sum() + (noise**2).sum()) / 2
+
+    def _from_noise(self, state: Any, key: jax.Array | None) -> jax.Array:
+        (root, centre), (roots, centres, coupling) = self._factors(state)
+        size = self.size
+        noise = jnp.zeros(size) if key is None else jax.random.normal(key, (size,))
+        shared = _solve(root, (centre + noise[self.shared])[:, None], "T")[:, 0]
+        if not self.local.size:
+            return shared
+        centres += jnp.append(noise, 0)[self.local] - coupling @ shared
+        local = _solve(roots, centres[..., None], "T")[..., 0]
+        return jnp.zeros(size + 1).at[self.shared].set(shared).at[self.local].set(local)[:size]
+
+    def _factors(self, state: Any) -> Any:
+        """The precision's Cholesky factor, local groups first, and the whitened mean."""
+        size, count, width = self.size, len(self.shared), self.local.shape[1]
+
+        def total(flat: jax.Array) -> Any:
+            return self.joint({**state, **unflattened(self.shapes, flat[:size])}).sum()
+
+        slope, curve = jax.linearize(jax.grad(total), jnp.zeros(size + 1))
+        directions = jnp.zeros((count + width, size + 1))
+        directions = directions.at[jnp.arange(count), self.shared].set(1)
+        directions = directions.at[count + jnp.arange(width), self.local].set(1)
+        columns = -jax.lax.map(curve, directions, batch_size=max(HESSIAN_CELLS // self.cost, 1))
+
+        padding = jnp.eye(width) * (self.local == size)[..., None]
+        roots = _cholesky(columns[count:].T[self.local] + padding)
+        coupling = _solve(roots, columns[:count].T[self.local], "N")
+        centres = _solve(roots, slope[self.local][..., None], "N")[..., 0]
+        # What is left for the shared elements, once the local ones are integrated out.
+        precision = columns[:count, self.shared] - jnp.einsum("gwi,gwj->ij", coupling, coupling)
+        pull = slope[self.shared] - jnp.einsum("gwi,gw->i", coupling, centres)
+        root = _cholesky(precision)
+        return (root, _solve(root, pull[:, None], "N")[:, 0]), (roots, centres, coupling)
+
+
+def _cholesky(matrices: jax.Array) -> Any:
+    return jnp.sqrt(matrices) if matrices.shape[-1] <= 1 else jnp.linalg.cholesky(matrices)
+
+
+def _solve(roots: jax.Array, columns: jax.Array, transpose: str) -> Any:
+    if not columns.size:
+        return columns
+    if roots.shape[-1] == 1:
+        return columns / roots
+    return solve_triangular(roots, columns, trans=transpose, lower=True)
