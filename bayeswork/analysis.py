@@ -3,6 +3,7 @@
 import secrets
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from importlib.metadata import version
 from os import PathLike
 from pathlib import Path
@@ -17,10 +18,11 @@ from bayeswork.assess import criteria
 from bayeswork.assess.curve import fitted_curve
 from bayeswork.assess.disagreement import disagreements
 from bayeswork.assess.predictive import PredictiveCheck, check
+from bayeswork.assess.race import Race, race
 from bayeswork.errors import BayesworkError, Finding, ModelError, listed
 from bayeswork.graph.compiled import as_pymc, read
 from bayeswork.methods.bootstrap import bootstrap
-from bayeswork.methods.gibbs import Conditionals, gibbs
+from bayeswork.methods.gibbs import NOTHING_CONJUGATE, Conditionals, gibbs, has_conjugate
 from bayeswork.methods.mle import mle
 from bayeswork.methods.nuts import nuts
 from bayeswork.methods.options import Initvals, Potentials, Seed, VarNames
@@ -92,6 +94,14 @@ class Analysis(Displayed):
             method: xr.DataTree.from_dict({"posterior": _thinned(posterior, count)})
             for method, posterior in posteriors.items()
         }
+
+    @cached_property
+    def race(self) -> Race | None:
+        """Gibbs against NUTS, if both ran."""
+        first, second = (self.fits.get(method) for method in ("nuts", "gibbs"))
+        if isinstance(first, PosteriorFit) and isinstance(second, PosteriorFit):
+            return race(first, second)
+        return None
 
     def plot(
         self, kind: str = "dist", var_names: Sequence[str] | None = None, **options: Any
@@ -171,11 +181,11 @@ def analyze(
 ) -> Analysis:
     """Fit a model by each of `methods`, check it, and say where the answers differ.
 
-    The default is "mle", "bootstrap" and "nuts", and "gibbs" too if there are `conditionals`.
+    The default is all four, but Gibbs is left out if it would only repeat NUTS.
     A method that cannot answer leaves its reason and the others go on; if none can, the first
     one's error is raised.
     """
-    chosen = _chosen(methods, conditionals)
+    chosen = _chosen(methods)
     read(model, potentials).quantities(var_names)  # a fault that every method shares stops here
     seed = _as_integer(random_seed)
     # Each method has its own stream, so leaving one out does not change the others.
@@ -198,6 +208,9 @@ def analyze(
     for method in chosen:
         function, options = runs[method]
         try:
+            may_repeat = method == "gibbs" and "nuts" in chosen and not conditionals
+            if may_repeat and not has_conjugate(model, initvals, potentials):
+                continue
             fits[method] = function(model, **options, **common, random_seed=streams[method])
         except BayesworkError as error:
             errors[method] = error
@@ -227,9 +240,8 @@ def analyze(
             "out, and LOO and WAIC predict a new row given them. Compare only like with like."
         )
         findings.append(Finding("criteria_differ_in_unit", (), message))
-    if methods is None and "gibbs" not in chosen:
-        message = "Gibbs sampling was not run, because no conditionals were given."
-        findings.append(Finding("no_conditionals", (), message))
+    if "gibbs" in chosen and "gibbs" not in fits | errors:
+        findings.append(NOTHING_CONJUGATE)
 
     return Analysis(
         fits=fits,
@@ -246,9 +258,9 @@ def analyze(
     )
 
 
-def _chosen(methods: Sequence[str] | None, conditionals: Conditionals) -> list[str]:
+def _chosen(methods: Sequence[str] | None) -> list[str]:
     if methods is None:
-        return [method for method in METHODS if conditionals or method != "gibbs"]
+        return list(METHODS)
     methods = [methods] if isinstance(methods, str) else methods
     if not methods or not set(methods) <= set(METHODS):
         raise ValueError(f"methods must be among {listed(METHODS)}; got {list(methods)}.")

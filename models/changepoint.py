@@ -19,7 +19,9 @@ def build(data: pd.DataFrame | None = None) -> pm.Model:
         year = pm.Data("year", data["year"].to_numpy(float))
         change = pm.DiscreteUniform("change", data["year"].min() + 1, data["year"].max())
         early, late = pm.Gamma("early", A, B), pm.Gamma("late", A, B)
-        pm.Poisson("disasters", pm.math.where(year < change, early, late), observed=data["disasters"])
+        pm.Poisson(
+            "disasters", pm.math.where(year < change, early, late), observed=data["disasters"]
+        )
     return model
 
 

@@ -14,7 +14,7 @@ A, B = 1.0, 25.0  # variance ~ InverseGamma(A, B): as much as two rows, each 5 f
 
 
 def build(data: pd.DataFrame | None = None) -> pm.Model:
-    """`data` has the column waiting. Gibbs draws the labels z, and the other methods sum them out."""
+    """`data` has the column waiting. Gibbs draws the labels z; other methods sum them out."""
     data = load("faithful") if data is None else data
     with pm.Model(coords={"component": ["short", "long"]}) as model:
         weight = pm.Dirichlet("weight", [1, 1], dims="component")

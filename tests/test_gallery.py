@@ -23,7 +23,9 @@ pytestmark = pytest.mark.slow
 )
 def test_every_method_answers_in_one_unit(name, case, unit, tmp_path):
     analysis = bw.analyze(import_module(f"bayeswork.models.{name}").build(), random_seed=1)
-    assert (list(analysis.fits), analysis.skipped) == (["mle", "bootstrap", "nuts"], {})
+    gibbs = [] if name in ("counts", "survival") else ["gibbs"]
+    assert ("nothing_conjugate" in codes(analysis)) == (not gibbs)
+    assert (list(analysis.fits), analysis.skipped) == (["mle", "bootstrap", "nuts", *gibbs], {})
     assert {analysis.fits["bootstrap"].unit, *analysis.criteria["unit"]} == {unit}
     assert not {"high_r_hat", "too_many_failed_replicates"} & set(codes(analysis))
     value = analysis.criteria["value"]

@@ -29,7 +29,7 @@ from bayeswork.numerics.gaussian import unflattened
 from bayeswork.numerics.sweeps import State, Step, from_python
 
 # The families that are drawn inside compiled code. PyMC draws from any other.
-VARIATES = {
+VARIATES: dict[type, Callable[..., Any]] = {
     families.NormalRV: variates.normal,
     families.MvNormalRV: variates.multivariate_normal,
     families.GammaRV: variates.gamma,
@@ -44,7 +44,9 @@ VARIATES = {
 def block_of(model: CompiledModel, key: Any) -> tuple[str, ...]:
     """The names in a conditional's key: a name, a variable, or a tuple of those."""
     free = model.space.values
-    names = [getattr(each, "name", each) for each in (key if isinstance(key, tuple | list) else [key])]
+    names: list[Any] = [
+        getattr(each, "name", each) for each in (key if isinstance(key, tuple | list) else [key])
+    ]
     if unknown := [str(name) for name in names if name not in free] or ["()"] * (not names):
         raise ConditionalError(
             f"There is a conditional for {listed(unknown)}, but the model's free variables are "
@@ -81,7 +83,9 @@ class Conditional:
         """The step for bayeswork's own sweep."""
         if self.is_numpy:
             return Step(self.names, "hand-written NumPy function", self.without_jax())
-        description = f"hand-written {listed(family_name(rv) for _, rv in self._parts)}"
+        description = (
+            f"hand-written {listed(dict.fromkeys(family_name(rv) for _, rv in self._parts))}"
+        )
         updates = [self._compiled(*part) or self._simulated(*part, True) for part in self._parts]
         if all(isinstance(update, Partial) for update in updates):
             update: Callable[..., Any] = Partial(_in_turn, updates)
@@ -124,7 +128,7 @@ class Conditional:
         known = reading.snapshot.data | reading.deterministics | reading.responses | self._state
         # In pm.Model(name="m") the variables are called m::x, which no argument can be.
         known = {name.rpartition("::")[2]: value for name, value in known.items()} | known
-        parameters = [p for p in inspect.signature(self._function).parameters.values()]
+        parameters = inspect.signature(self._function).parameters.values()
         needed = [p.name for p in parameters if p.default is p.empty and p.kind != p.VAR_KEYWORD]
         if unknown := [name for name in needed if name not in known and name != "rng"]:
             raise self._error(f"asks for {listed(unknown)}, but the model has {listed(known, 30)}")
@@ -133,7 +137,9 @@ class Conditional:
         return {p.name: known[p.name] for p in parameters if p.name in known}
 
     def _distributions(self, model: pm.Model) -> list[tuple[tuple[str, ...], Any]]:
-        arguments = {k: v.copy() if isinstance(v, np.ndarray) else v for k, v in self._arguments.items()}
+        arguments = {
+            k: v.copy() if isinstance(v, np.ndarray) else v for k, v in self._arguments.items()
+        }
         try:
             with pm.Model(model=None):  # so that a forgotten .dist cannot change the user's model
                 returned = self._function(**arguments)
@@ -160,7 +166,9 @@ class Conditional:
             used = set(ancestors([original]))
             siblings = {rv: value for rv, value in siblings.items() if rv in used}
             rv = substitute({"rv": original}, known | siblings)
-            parts.append((names, self._fitted(names, frozen(self._reading.with_responses(rv))["rv"])))
+            parts.append(
+                (names, self._fitted(names, frozen(self._reading.with_responses(rv))["rv"]))
+            )
 
         ordered: list[tuple[tuple[str, ...], Any]] = []
         while parts:
@@ -176,7 +184,10 @@ class Conditional:
         """The distribution, if it has the variables' shape and type."""
         if not any(isinstance(each.type, RandomType) for each in ancestors([rv])):
             raise self._error("must return a PyMC .dist(...), but returned nothing random")
-        shape, wanted = tuple(self._reading.snapshot.at_start(rv.shape).tolist()), self._shape(names)
+        shape, wanted = (
+            tuple(self._reading.snapshot.at_start(rv.shape).tolist()),
+            self._shape(names),
+        )
         if shape != wanted:
             raise self._error(f"has shape {shape}, but the variable has {wanted}")
         for name in names:

@@ -64,7 +64,9 @@ class Joint(CompiledModel):
             # A bound may be another variable, whose value is then the state's.
             others = {v: space.values[n] for n, v in space.natural.items() if n not in names}
             own, chosen = pt.tensor(shape=(len(at := space.coordinates(names)),)), pt.constant(at)
-            graphs = substitute(graphs, others | {space.point: pt.zeros(space.size)[chosen].set(own)})
+            graphs = substitute(
+                graphs, others | {space.point: pt.zeros(space.size)[chosen].set(own)}
+            )
             log_jacobian = graphs.pop("/")
             self._rests[key] = Rest(
                 self.terms,

@@ -154,7 +154,8 @@ class MarginalModel(CompiledModel):
         base = anywhere()
         others = [anywhere()]
         if self.has_labels:  # a random label may stay as it was, so step through the levels too
-            steps = range(1, min(self._levels.max(), 4))
+            steps = range(1, self._levels.max())
+            self._require_within(self._levels.max(), MAX_WAYS, "values of one label")
             shifted = [(base - self._lowest + step) % self._levels + self._lowest for step in steps]
             others += [anywhere(), *shifted]
         self.groups = groups = find_groups(terms, base, others)

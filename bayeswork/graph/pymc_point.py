@@ -26,7 +26,9 @@ class PointMap:
                 stored[name] = natural[name] = values[name].type()
                 transformed = values[name]
             else:
-                transform = LoweredTransform(transform, rv.dims) if has_named_dims(rv) else transform
+                transform = (
+                    LoweredTransform(transform, rv.dims) if has_named_dims(rv) else transform
+                )
                 inputs = snapshot.transform_inputs(name)
                 transformed = transform.forward(values[name], *inputs)
                 stored[name] = transformed.type.clone(shape=(None,) * transformed.ndim)()

@@ -46,7 +46,9 @@ def is_smooth(graphs: Iterable[Any], variables: Iterable[Any], *, positive: bool
 
 def enters_smoothly(snapshot: Snapshot, name: str, *, positive: bool) -> bool:
     """Whether every distribution's parameters, and every Potential, are smooth in a variable."""
-    inputs = [each for rv in (snapshot.free | snapshot.observed).values() for each in rv.owner.inputs]
+    inputs = [
+        each for rv in (snapshot.free | snapshot.observed).values() for each in rv.owner.inputs
+    ]
     graphs = [*snapshot.given(dict(enumerate(inputs))).values(), *snapshot.potentials.values()]
     return is_smooth(graphs, [snapshot.values[name]], positive=positive)
 

@@ -31,7 +31,12 @@ from bayeswork.numerics.sweeps import State, Step, from_python
 SMALL_BLOCK, MAX_SHARED = 16, 500
 # The most terms to compute in trying every value of a discrete variable.
 MAX_ENUMERATED = 20_000_000
-GAMMAS = {1: "Gamma", -1: "InverseGamma", 2: "Gamma in its square", -2: "InverseGamma in its square"}
+GAMMAS = {
+    1: "Gamma",
+    -1: "InverseGamma",
+    2: "Gamma in its square",
+    -2: "InverseGamma in its square",
+}
 LINE = np.array([-1.0, -0.4, 0.1, 0.5, 1.0])
 
 _derived: weakref.WeakKeyDictionary[CompiledModel, dict[tuple[str, ...], list[Step]]]
@@ -138,7 +143,9 @@ class _Deriver:
 
             def along(centre: float) -> Floats:
                 link = np.asarray if is_log else np.exp
-                return self._terms_along(state, lambda t: {name: np.asarray(link(centre + jitter + t))})
+                return self._terms_along(
+                    state, lambda t: {name: np.asarray(link(centre + jitter + t))}
+                )
 
             lines = [along(centre) for centre in (0, -25, 25)]
             for power, title in GAMMAS.items():
@@ -156,7 +163,7 @@ class _Deriver:
             shared, local = found if len(found[0]) < size / 2 else (shared, local)
         if len(shared) > MAX_SHARED:
             return [step for name in names if len(names) > 1 for step in self._gaussians([name])]
-        law = Gaussian(self.joint.terms, *jax.device_put((shared, local)), shapes, self.joint.cost)
+        law = jax.device_put(Gaussian(self.joint.terms, shared, local, shapes, self.joint.cost))
         return [_step(tuple(names), "MvNormal" if size > 1 else "Normal", law)]
 
     def _groups(self, shapes: Any, size: int) -> tuple[Indices, Indices] | None:
@@ -186,7 +193,7 @@ class _Deriver:
             labels = {name: flat.astype(example.dtype).reshape(example.shape)}
             return np.array([self.terms_at(state | labels) for state in self.states])
 
-        if not (found := discrete.colouring(terms, lambda: lowest + self.rng.integers(levels))):
+        if not (found := discrete.colouring(terms, lowest, levels, is_listed=by_enumeration)):
             raise ConditionalError(
                 f"{name} has too many elements that depend on one another to be updated one at a "
                 "time. Write its conditional.",
@@ -194,13 +201,14 @@ class _Deriver:
             )
         most = int(levels.max())
         most *= by_enumeration and most * found[1].size <= MAX_ENUMERATED
-        arrays = jax.device_put((*found, lowest, levels))
-        law = discrete.Discrete(self.joint.terms, *arrays, name, most)
+        law = jax.device_put(discrete.Discrete(self.joint.terms, *found, lowest, levels, name, most))
         update = Partial(discrete.Discrete.update, law)
         if not most:
             return Step((name,), "Metropolis", update)
         density = Partial(discrete.Discrete.log_density, law) if len(found[1]) == 1 else None
-        return Step((name,), f"derived {'Bernoulli' if most == 2 else 'Categorical'}", update, density)
+        return Step(
+            (name,), f"derived {'Bernoulli' if most == 2 else 'Categorical'}", update, density
+        )
 
 
 def _step(names: tuple[str, ...], family: str, law: Any) -> Step:

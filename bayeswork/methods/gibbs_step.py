@@ -1,5 +1,6 @@
 """A checked full conditional as a step method for `pm.sample`."""
 
+import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -63,9 +64,13 @@ class GibbsStep(BlockedStep):
         self.vars = [model.rvs_to_values[model[name]] for name in self._names]
         self.rng = np.random.default_rng(rng)
         # From here on there must be no JAX: it hangs in the processes that pm.sample forks.
+        # JAX warns of that at every fork, though nothing that runs there can be affected.
+        warnings.filterwarnings("ignore", r"os\.fork\(\) was called.*JAX", RuntimeWarning)
         self._draw = written.without_jax()
         self._points = PointMap(model, reading.snapshot, self._names)
-        self._data = [(each, each.get_value()) for each in model.data_vars if hasattr(each, "get_value")]
+        self._data = [
+            (each, each.get_value()) for each in model.data_vars if hasattr(each, "get_value")
+        ]
 
     def setup_chain(self, rng: Any, tune: int, draws: int) -> None:
         """Take the chain's generator, and refuse data that the conditional was not made for."""

@@ -1,6 +1,7 @@
 """The posterior by the No-U-Turn Sampler, preconditioned by the curvature at the mode."""
 
 import time
+import warnings
 import weakref
 from collections.abc import Mapping
 from contextlib import suppress
@@ -67,25 +68,13 @@ def nuts(
 
     if sampler == "pymc":
         requested = reading.quantities(var_names)
-        lengths: dict[str, Any] = {"draws": draws, "tune": tune, "chains": chains}
         reading.space.start_from(initvals)  # rejects an unknown name
-        tree = pm.sample(
-            **lengths,
-            model=model,
-            nuts_sampler="pymc",
-            initvals=initvals,
-            random_seed=rng,
-            progressbar=False,
-            quiet=True,
-            compute_convergence_checks=False,
-            **({} if reading.space.size == len(reading.space.coordinates(reading.space.discrete)) else {"target_accept": target_accept}),
+        options: dict[str, Any] = {"draws": draws, "tune": tune, "chains": chains}
+        if len(reading.space.discrete) < len(reading.space.values):
+            options["target_accept"] = target_accept
+        sample, stats, seconds = _by_pymc(
+            model, reading, initvals=initvals, random_seed=rng, **options
         )
-        sample, seconds = draws_of(reading, tree), tree["posterior"].attrs["sampling_time"]
-        stats = {
-            str(name): each.to_numpy()
-            for name, each in tree["sample_stats"].data_vars.items()
-            if each.ndim == 2 and "diverging" in tree["sample_stats"]
-        }
         steps = {
             name: "PyMC's " + ("Metropolis" if name in reading.space.discrete else "NUTS")
             for name in reading.space.values
@@ -119,6 +108,25 @@ def nuts(
         seconds=seconds,
         compile_seconds=time.perf_counter() - began - seconds,
     )
+
+
+def _by_pymc(
+    model: pm.Model, reading: CompiledModel, **options: Any
+) -> tuple[State, dict[str, Any], float]:
+    """The draws of stock `pm.sample`, its NUTS statistics if it used NUTS, and its time."""
+    with warnings.catch_warnings():  # PyMC's forked chains do not call JAX
+        warnings.filterwarnings("ignore", r"os\.fork\(\) was called", RuntimeWarning)
+        tree = pm.sample(
+            model=model,
+            nuts_sampler="pymc",
+            quiet=True,
+            compute_convergence_checks=False,
+            **options,
+        )
+    found = tree["sample_stats"].data_vars
+    stats = {str(name): each.to_numpy() for name, each in found.items() if each.ndim == 2}
+    seconds = tree["posterior"].attrs["sampling_time"]
+    return draws_of(reading, tree), stats if "tree_depth" in stats else {}, seconds
 
 
 def states_near_modes(

@@ -46,7 +46,9 @@ def dispersed_states(
     for name in [each for each in space.discrete if each not in (initvals or {})]:
         with suppress(ModelError):  # its values cannot be listed
             (lowest, levels), tried = levels_of(model.snapshot, name), points.copy()
-            tried[:, space.coordinates([name])] = lowest + rng.integers(levels, size=(count, len(levels)))
+            tried[:, space.coordinates([name])] = lowest + rng.integers(
+                levels, size=(count, len(levels))
+            )
             possible = np.isfinite(objective.values(tried, np.zeros(count, int)))
             points[possible] = tried[possible]
     offsets = rng.uniform(-1, 1, points.shape) * ~np.isin(space.owners, space.discrete)

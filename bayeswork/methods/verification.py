@@ -34,7 +34,7 @@ def verify(
     starts: Sequence[State],
     truth: Callable[[Step, State], str] = lambda step, state: "",
 ) -> None:
-    """Raise `ConditionalError` for the first step that is wrong. `truth` may describe the right one."""
+    """Raise `ConditionalError` for the first wrong step. `truth` may describe the right one."""
     for step, state, fault in faults(model, steps, starts):
         block = _Block(model, step, state)
         others = listed((f"{n} = {shown(v)}" for n, v in state.items() if n not in step.names), 4)
@@ -107,7 +107,9 @@ class _Block:
             return f"it gives {pilot[0][stuck][0]:.4g} every time, where it should draw."
         pilot = pilot[np.isfinite(pilot).all(axis=1)]
         cost = joint_of(self.model).cost + 10 * pilot.shape[1]
-        for count in sorted({min(n, max(int(BUDGET / cost / exchange.STEPS), 300)) for n in SAMPLES}):
+        for count in sorted(
+            {min(n, max(int(BUDGET / cost / exchange.STEPS), 300)) for n in SAMPLES}
+        ):
             if fault := self._impossible(draws := self._draws(count)):
                 return fault
             draws = draws[np.isfinite(self._joint(draws))]
@@ -174,7 +176,9 @@ class _Block:
         for name in self.step.names:
             old = self.state[name]
             with np.errstate(invalid="ignore"):
-                values[name] = rows[:, self.owners == name].reshape(-1, *old.shape).astype(old.dtype)
+                values[name] = (
+                    rows[:, self.owners == name].reshape(-1, *old.shape).astype(old.dtype)
+                )
         found: Floats = in_batches(
             lambda batch: _for_each(function, self.state, take(values, batch)),
             len(rows),
@@ -188,7 +192,9 @@ class _Block:
         return self._rows([update(self.state, seed) for seed in seeds])
 
     def _rows(self, draws: Sequence[State]) -> Floats:
-        columns = [np.reshape([d[name] for d in draws], (len(draws), -1)) for name in self.step.names]
+        columns = [
+            np.reshape([d[name] for d in draws], (len(draws), -1)) for name in self.step.names
+        ]
         return np.hstack(columns, dtype=float)
 
     def _elsewhere(self, own: Floats) -> Floats:
@@ -199,7 +205,9 @@ class _Block:
         across = np.hstack([far[name].reshape(len(widths), -1) for name in self.step.names])
         with np.errstate(all="ignore"):
             spread = np.maximum(own.std(axis=0), self.discrete) * self.separate
-            moves = np.concatenate([t * spread * rng.normal(size=own.shape) for t in (1, 3, 10, 30)])
+            moves = np.concatenate(
+                [t * spread * rng.normal(size=own.shape) for t in (1, 3, 10, 30)]
+            )
             # Half of them move one element only, so that the others cannot mask what happens to it.
             chosen = rng.integers(own.shape[1], size=(len(moves), 1)) == np.arange(own.shape[1])
             moves[::2] *= chosen[::2]

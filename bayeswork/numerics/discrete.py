@@ -21,19 +21,22 @@ from bayeswork.numerics.sparsity import find_groups
 
 # The most terms that may be computed for one value of every element.
 MAX_CELLS = 20_000_000
+# The most values to try in finding an element's terms, and how many elements need no search.
+MAX_TRIED, FEW = 64, 32
 
 
 def colouring(
-    terms: Callable[[Any], Floats], labelling: Callable[[], Indices]
+    terms: Callable[[Any], Floats], lowest: Indices, levels: Indices, *, is_listed: bool
 ) -> tuple[Indices, Indices] | None:
     """Each element's colour, and which element owns each term, by colour; None if too large.
 
-    `terms` has a row for each of several states, and `labelling` makes random values. A term that
-    no element of a colour owns has the number of elements for its owner.
+    `terms` has a row for each of several states. A term that no element of a colour owns has the
+    number of elements for its owner. Unless `is_listed`, the levels are only some of the values.
     """
-    base = labelling()
-    size, length = len(base), terms(base).shape[1]
-    if size > 1 and (found := _sparse_colouring(terms, labelling, size, length)):
+    size, length = len(lowest), terms(lowest).shape[1]
+    # A changepoint reaches some terms only at some values, so all of them must have been tried.
+    is_known = is_listed and levels.max() <= MAX_TRIED
+    if size > (1 if is_known else FEW) and (found := _sparse_colouring(terms, lowest, levels)):
         return found
     if size * length > MAX_CELLS:
         return None
@@ -41,12 +44,18 @@ def colouring(
 
 
 def _sparse_colouring(
-    terms: Callable[[Any], Floats], labelling: Callable[[], Indices], size: int, length: int
+    terms: Callable[[Any], Floats], lowest: Indices, levels: Indices
 ) -> tuple[Indices, Indices] | None:
-    base, *others = np.array([labelling() for _ in range(6)], float)
-    # A random value may be the same as before, and then its terms would seem not to depend on it.
+    rng, size, length = np.random.default_rng(0), len(lowest), terms(lowest).shape[1]
+
+    def labelling() -> Indices:
+        return np.asarray(lowest + rng.integers(levels))
+
+    base = labelling()
+    shifts = np.unique(np.linspace(1, max(int(levels.max()) - 1, 1), MAX_TRIED).round())
+    others = [(base - lowest + shift) % levels + lowest for shift in shifts]
     try:
-        groups = find_groups(terms, base, [base + 1, base - 1, *others])
+        groups = find_groups(terms, base.astype(float), others)
     except ModelError:
         return None
     colours = groups.colours
@@ -74,10 +83,10 @@ class Discrete:
     """Element `i` takes `levels[i]` values from `lowest[i]` up. `most` is 0 if they are unknown."""
 
     joint: Partial
-    colours: jax.Array
-    owners: jax.Array
-    lowest: jax.Array
-    levels: jax.Array
+    colours: Any
+    owners: Any
+    lowest: Any
+    levels: Any
     name: str = field(metadata=STATIC)
     most: int = field(metadata=STATIC)
 

@@ -37,14 +37,17 @@ def walked(
         moves = (pilot[one] - pilot[other]) * rng.choice([0.3, 1, 2, 4], (count, 1))
         if discrete.any():  # a label that the pilot never moved must be tried too
             moves += discrete * rng.choice([-1, 1], moves.shape)
-        element = rng.integers(size, size=count)
+        element = rng.choice(size, count)
         alone = separate[element] & (rng.random(count) < (0.9 if discrete.all() else 0.3))
         moves *= np.where(alone[:, None], np.arange(size) == element[:, None], size**-0.5)
         proposed = draws + np.where(discrete, np.round(moves), moves)
         tried = log_density(proposed)
         with np.errstate(invalid="ignore"):
             accept = np.isfinite(tried) & (np.log(rng.random(count)) < tried - current)
-        draws, current = np.where(accept[:, None], proposed, draws), np.where(accept, tried, current)
+        draws, current = (
+            np.where(accept[:, None], proposed, draws),
+            np.where(accept, tried, current),
+        )
     return draws, before, current
 
 

@@ -68,8 +68,8 @@ class Gaussian:
     """`shared` and `local` are as `partition` gives them. Either may be empty."""
 
     joint: Partial
-    shared: jax.Array
-    local: jax.Array
+    shared: Any
+    local: Any
     shapes: Shapes = field(metadata=STATIC)
     #: How many terms the joint density has.
     cost: int = field(metadata=STATIC)
@@ -91,7 +91,7 @@ class Gaussian:
         noise = jnp.vecmat(local, roots) + coupling @ shared - centres
         return -(((shared @ root - centre) ** 2).sum() + (noise**2).sum()) / 2
 
-    def _from_noise(self, state: Any, key: jax.Array | None) -> jax.Array:
+    def _from_noise(self, state: Any, key: jax.Array | None) -> Any:
         (root, centre), (roots, centres, coupling) = self._factors(state)
         size = self.size
         noise = jnp.zeros(size) if key is None else jax.random.normal(key, (size,))

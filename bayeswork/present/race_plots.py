@@ -3,6 +3,7 @@
 `draws` has a variable for each sampler, with the axes (parameter, chain, draw).
 """
 
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -38,7 +39,9 @@ def chains(
     shape = np.min([each.shape for each in draws.values()], axis=0)
     count, labels = min(shape[0], max_parameters), draws["parameter"].values.tolist()
     titles = [f"{label}: {TITLES[str(method)]}" for label in labels[:count] for method in draws]
-    values = np.stack([each.to_numpy()[:count, : shape[1], : shape[2]] for each in draws.values()], 1)
+    values = np.stack(
+        [each.to_numpy()[:count, : shape[1], : shape[2]] for each in draws.values()], 1
+    )
     coords = {"panel": titles, "chain": range(shape[1]), "draw": range(shape[2])}
     data = xr.Dataset({"value": (tuple(coords), values.reshape(-1, *shape[1:]))}, coords)
 
@@ -49,7 +52,9 @@ def chains(
         data, xr.DataArray(np.array(panels), {"panel": titles}), aes={"color": ["chain"]}
     )
     defaults = {"visuals": {"title": False, "xlabel": False}}
-    plot = canvas.draw(CHAIN_PLOTS[kind], data, target, defaults, options)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Dataset.to_array", FutureWarning)  # ArviZ's own call
+        plot = canvas.draw(CHAIN_PLOTS[kind], data, target, defaults, options)
     drawn = panels[0].get_figure(root=True)
     assert drawn is not None
     more = f" ({count} of {len(labels)} parameters)" if count < len(labels) else ""
@@ -89,7 +94,7 @@ def first_steps(
             how = "whole sweeps"
         colour = canvas.LINES[str(method)]["color"]
         shown = cloud[:, :: max(cloud.shape[1] // MAX_CLOUD, 1)]
-        panel.plot(*shown, ".", color=canvas.GREY, alpha=0.25, markersize=2, rasterized=True)
+        panel.plot(*shown, ".", color=canvas.GREY, alpha=0.15, markersize=2, rasterized=True)
         panel.plot(*path, color=colour, linewidth=1.1, label="path")
         panel.plot(*visited, "o", color=colour, markersize=3)
         panel.plot(*visited[:, :1], "s", color=canvas.INK, markersize=5)
@@ -103,7 +108,7 @@ def first_steps(
 
 
 def _ridge(pooled: Floats, turns: Floats) -> list[int]:
-    """The most correlated pair. Those that Gibbs draws apart come first, and Deterministics last."""
+    """The most correlated pair. Those that Gibbs draws apart come first, Deterministics last."""
     with np.errstate(all="ignore"):
         strength = np.nan_to_num(np.abs(np.corrcoef(pooled)))
     apart = np.abs(turns[:, None] - turns)
