@@ -122,8 +122,7 @@ def test_a_file_runs_as_a_script_would_and_its_prints_stay_out_of_the_json(capfd
     found = results("work/random.py --methods mle,gibbs")
     assert found["summary"][0]["estimate"] == pytest.approx(3)
     assert found["summary"][0]["se"] == pytest.approx(math.sqrt(3 / 4))
-    assert found["summary"][1]["estimate"] is None
-    assert "conditional for rate" in found["skipped"]["gibbs"]
+    assert found["fits"]["gibbs"]["steps"] == {"rate": "derived Gamma"}
     assert tuple(capfd.readouterr()) == ("", "from below")
 
 

@@ -201,7 +201,9 @@ class _Deriver:
             )
         most = int(levels.max())
         most *= by_enumeration and most * found[1].size <= MAX_ENUMERATED
-        law = jax.device_put(discrete.Discrete(self.joint.terms, *found, lowest, levels, name, most))
+        law = jax.device_put(
+            discrete.Discrete(self.joint.terms, *found, lowest, levels, name, most)
+        )
         update = Partial(discrete.Discrete.update, law)
         if not most:
             return Step((name,), "Metropolis", update)

@@ -37,7 +37,7 @@ def walked(
         moves = (pilot[one] - pilot[other]) * rng.choice([0.3, 1, 2, 4], (count, 1))
         if discrete.any():  # a label that the pilot never moved must be tried too
             moves += discrete * rng.choice([-1, 1], moves.shape)
-        element = rng.choice(size, count)
+        element = np.asarray(rng.choice(size, count))
         alone = separate[element] & (rng.random(count) < (0.9 if discrete.all() else 0.3))
         moves *= np.where(alone[:, None], np.arange(size) == element[:, None], size**-0.5)
         proposed = draws + np.where(discrete, np.round(moves), moves)
