@@ -9,11 +9,14 @@ if TYPE_CHECKING:
     from bayeswork.analysis import Analysis, analyze
     from bayeswork.assess.criteria import loo, waic
     from bayeswork.assess.predictive import PredictiveCheck, check
+    from bayeswork.methods.bagging import bag
     from bayeswork.methods.bootstrap import bootstrap
+    from bayeswork.methods.bumping import bump
     from bayeswork.methods.em import em
     from bayeswork.methods.gibbs import gibbs
     from bayeswork.methods.mle import mle
     from bayeswork.methods.nuts import nuts
+    from bayeswork.prediction import Prediction
     from bayeswork.results import Fit
 
 __all__ = [
@@ -24,9 +27,12 @@ __all__ = [
     "Finding",
     "Fit",
     "ModelError",
+    "Prediction",
     "PredictiveCheck",
     "analyze",
+    "bag",
     "bootstrap",
+    "bump",
     "check",
     "em",
     "gibbs",
@@ -43,6 +49,9 @@ _HOMES = {
     "GibbsStep": "methods.gibbs_step",
     "PredictiveCheck": "assess.predictive",
     "analyze": "analysis",
+    "Prediction": "prediction",
+    "bag": "methods.bagging",
+    "bump": "methods.bumping",
     "bootstrap": "methods.bootstrap",
     "check": "assess.predictive",
     "em": "methods.em",

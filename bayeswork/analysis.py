@@ -26,6 +26,8 @@ from bayeswork.methods.gibbs import NOTHING_CONJUGATE, Conditionals, gibbs, has_
 from bayeswork.methods.mle import mle
 from bayeswork.methods.nuts import nuts
 from bayeswork.methods.options import Initvals, Potentials, Seed, VarNames
+from bayeswork.numerics.executors import Executor
+from bayeswork.prediction import Prediction
 from bayeswork.present import tables
 from bayeswork.present.content import CheckContent, Curve, ReportContent
 from bayeswork.present.display import Displayed, Page
@@ -89,6 +91,7 @@ class Analysis(Displayed):
             if all(name in p for p in posteriors.values())
         ]
         posteriors = {method: posterior[shared] for method, posterior in posteriors.items()}
+        posteriors = {method: _without_gaps(each) for method, each in posteriors.items()}
         count = min(each.sizes["chain"] * each.sizes["draw"] for each in posteriors.values())
         return {
             method: xr.DataTree.from_dict({"posterior": _thinned(posterior, count)})
@@ -102,6 +105,11 @@ class Analysis(Displayed):
         if isinstance(first, PosteriorFit) and isinstance(second, PosteriorFit):
             return race(first, second)
         return None
+
+    def predict(self, data: Any = None, **options: Any) -> Prediction:
+        """Every method's prediction at `data`, to lay over one another. See `Fit.predict`."""
+        first, *others = (fit.predict(data, **options) for fit in self.fits.values())
+        return first.beside(*others)
 
     def plot(
         self, kind: str = "dist", var_names: Sequence[str] | None = None, **options: Any
@@ -173,6 +181,7 @@ def analyze(
     chains: int = 4,
     bootstrap_draws: int = 2000,
     bootstrap_kind: str | None = None,
+    executor: Executor | None = None,
     var_names: VarNames = None,
     initvals: Initvals = None,
     potentials: Potentials = None,
@@ -196,7 +205,12 @@ def analyze(
         "potentials": potentials,
     }
     sampling = {"draws": draws, "chains": chains, "progressbar": progressbar}
-    resampling = {"draws": bootstrap_draws, "kind": bootstrap_kind, "progressbar": progressbar}
+    resampling = {
+        "draws": bootstrap_draws,
+        "kind": bootstrap_kind,
+        "executor": executor,
+        "progressbar": progressbar,
+    }
     runs: dict[str, tuple[Callable[..., Fit], dict[str, Any]]] = {
         "mle": (mle, {}),
         "bootstrap": (bootstrap, resampling),
@@ -217,7 +231,8 @@ def analyze(
     if not fits:
         raise errors[chosen[0]]
 
-    findings = _unanswered(errors) + [each for fit in fits.values() for each in fit.findings]
+    findings = list(getattr(model, "findings", ()))  # a formula says how it read the data
+    findings += _unanswered(errors) + [each for fit in fits.values() for each in fit.findings]
     findings += disagreements(fits)
 
     def attempt[Result](what: str, compute: Callable[[], Result]) -> Result | None:
@@ -285,6 +300,13 @@ def _unanswered(errors: dict[str, BayesworkError]) -> list[Finding]:
         titles = [tables.TITLES[method] for method, each in errors.items() if str(each) == reason]
         findings.append(Finding("no_answer", error.variables, f"{listed(titles)}: {reason}"))
     return findings
+
+
+def _without_gaps(posterior: xr.Dataset) -> xr.Dataset:
+    """Drop the replicates that lack a quantity which others have: ArviZ would draw it blank."""
+    gaps = posterior.isnull() & posterior.notnull().any(["chain", "draw"])
+    by_draw = [gap.any([dim for dim in gap.dims if dim != "draw"]) for gap in gaps.values()]
+    return posterior.isel(draw=~np.any(by_draw, axis=0))
 
 
 def _thinned(posterior: xr.Dataset, count: int) -> xr.Dataset:

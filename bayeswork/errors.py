@@ -25,6 +25,10 @@ class ConditionalError(BayesworkError):
     """A Gibbs conditional is missing, malformed, or not the model's full conditional."""
 
 
+class UndefinedIntervalWarning(UserWarning):
+    """An interval that was asked for is NaN. The fit's findings gain the same message."""
+
+
 @dataclass(frozen=True)
 class Finding:
     """Something to know before trusting a result.

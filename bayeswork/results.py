@@ -1,6 +1,7 @@
 """What the methods return: labelled estimates, a tree for ArviZ, and findings."""
 
-from collections.abc import Callable, Mapping, Sequence
+import warnings
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, ClassVar, Protocol, Self, cast
@@ -11,25 +12,24 @@ import xarray as xr
 from arviz_stats.base import array_stats
 from numpy.typing import ArrayLike, NDArray
 
-from bayeswork.errors import Finding, listed
-from bayeswork.graph.compiled import CompiledModel
-from bayeswork.graph.quantities import Quantities
+from bayeswork.errors import Finding, UndefinedIntervalWarning, listed
+from bayeswork.forecaster import Forecaster
+from bayeswork.numerics import bootstrap_intervals
+from bayeswork.numerics.information import penalty
 from bayeswork.numerics.intervals import quantile_limits, tails, wald_limits
+from bayeswork.prediction import Prediction, predict
 from bayeswork.present import tables
 from bayeswork.present.display import Displayed, Page
+from bayeswork.source import Source
 
 
-@dataclass(frozen=True)
-class Source:
-    """What is needed to compute something new from a fit."""
+class Refinements(Protocol):
+    """What a bootstrap computes only on request."""
 
-    model: CompiledModel
-    #: The parameter values to predict from, one a row. For an MLE there is just the one.
-    draws: Mapping[str, NDArray[Any]]
-    #: The same fit, reporting other quantities.
-    describe: Callable[[Quantities], "Fit"]
-    #: Whether each row stands for several individuals.
-    is_weighted: bool = False
+    @property
+    def acceleration(self) -> xr.Dataset: ...
+    @property
+    def pivots(self) -> tuple[xr.Dataset, xr.Dataset]: ...
 
 
 class AroundMaximum(Protocol):
@@ -86,6 +86,26 @@ class Fit(Displayed):
     def with_variables(self, var_names: Sequence[str] | str) -> Self:
         """The same fit for other variables, such as a Deterministic with a value for each row."""
         return cast(Self, self.source.describe(self.source.model.quantities(var_names)))
+
+    def predict(
+        self,
+        data: Any = None,
+        *,
+        prob: float = 0.95,
+        response: str | None = None,
+        groups: str = "same",
+        random_seed: Any = None,
+    ) -> Prediction:
+        """The mean response and a new observation at each row of `data`, with their bands.
+
+        `data` is a dict or DataFrame of new values for the model's `pm.Data`, or the same model
+        built at other inputs; by default, the original rows. With `groups="new"`, the mean is a
+        typical group's, and the new observation comes from a group not yet seen.
+        """
+        tails(prob)
+        rng = np.random.default_rng(random_seed)
+        forecaster = Forecaster(self.source.model, data, response, groups, rng)
+        return predict(self.source, self.method, forecaster, prob)
 
     def plot(self, var_names: Sequence[str] | None = None, **options: Any) -> Any:
         """ArviZ's density plot of the draws. Returns its `PlotCollection`."""
@@ -179,18 +199,20 @@ class LikelihoodFit(Fit):
     @property
     def aic(self) -> float:
         """Deviance + 2k."""
-        return 2 * self.k - 2 * self.loglik
+        return self._criterion("aic")
 
     @property
     def aicc(self) -> float:
         """AIC with its small-sample correction; NaN unless n > k + 1."""
-        spare = self.n - self.k - 1
-        return self.aic + 2 * self.k * (self.k + 1) / spare if spare > 0 else np.nan
+        return self._criterion("aicc")
 
     @property
     def bic(self) -> float:
         """Deviance + k log n."""
-        return float(self.k * np.log(self.n) - 2 * self.loglik)
+        return self._criterion("bic")
+
+    def _criterion(self, name: str) -> float:
+        return float(penalty(name, self.k, self.n) - 2 * self.loglik)
 
     def headline(self) -> str:
         latent = "".join(f"; {name} {how}" for name, how in self.integrated.items())
@@ -212,31 +234,100 @@ class LikelihoodFit(Fit):
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class BootstrapFit(Fit):
-    """A bootstrap. `estimate` is the MLE, and the tree holds the replicates that had one."""
+    """A bootstrap. `estimate` is the MLE. The tree holds the replicates, with NaN for any gaps."""
 
     kind: str
     draws: int
-    #: How many replicates had no estimate, by cause.
+    #: How many replicates had no whole estimate, by cause.
     failures: dict[str, int]
+    #: How many replicates lack each quantity.
+    missing: xr.Dataset
     #: Whether the replicates can stand for each quantity's sampling distribution.
     usable: xr.Dataset
+    #: The replicates' mean, less the estimate.
+    bias: xr.Dataset
+    #: Of several models, the one chosen on the data, and each one's share of the replicates.
+    chosen: str | None
+    wins: pd.Series | None
+    refinements: Refinements
 
-    INTERVALS = ("percentile",)
+    INTERVALS: ClassVar[tuple[str, ...]] = ("percentile", "basic", "normal", "bca", "studentized")
 
     @property
     def failed(self) -> int:
-        """How many of the `draws` replicates had no estimate."""
+        """How many of the `draws` replicates had no whole estimate."""
         return sum(self.failures.values())
 
+    def mcse(self, prob: float = 0.95, method: str | None = None) -> xr.Dataset:
+        """The Monte Carlo error of each limit of `interval`. Four times the draws halve it."""
+        limits, method = self.interval(prob, method), method or self.INTERVALS[0]
+        errors = {name: self._with_errors(str(name), prob, method)[1] for name in limits}
+        return limits.copy(data=errors)
+
+    def summary(self, prob: float = 0.95, method: str | None = None) -> pd.DataFrame:
+        """Adds `bias`, and the limits' Monte Carlo errors `mcse_lower` and `mcse_upper`."""
+        errors = self.mcse(prob, method)
+        more = {f"mcse_{side}": errors.sel(ci_bound=side, drop=True) for side in ("lower", "upper")}
+        more = tables.element_table({"bias": self.bias, **more})
+        return pd.concat([Fit.summary(self, prob, method), more], axis=1)
+
     def headline(self) -> str:
+        choice = f", choosing the model in each ({self.chosen} on the data)" if self.chosen else ""
         return (
-            f"{self.kind.capitalize()} bootstrap (unit: {self.unit}): {self.draws} replicates, "
-            f"{self.failed} failed; percentile intervals"
+            f"{self.kind.capitalize()} bootstrap (unit: {self.unit}): {self.draws} replicates"
+            f"{choice}, {self.failed} failed; percentile intervals"
         )
 
+    def _page(self) -> Page:
+        page = Fit._page(self)
+        if self.wins is None:
+            return page
+        wins = pd.DataFrame({"share": tables.fixed(self.wins, 3)}, self.wins.index)
+        return Page([*page.tables, ("How often each model was chosen", wins)], page.findings)
+
     def _limits(self, name: str, prob: float, method: str) -> NDArray[np.float64]:
+        limits = self._with_errors(name, prob, method)[0]
+        if (np.isnan(limits).any(axis=-1) & self.usable[name].to_numpy()).any():
+            message = (
+                f"The {method} interval of {name} is undefined: {WHY_UNDEFINED[method]}. "
+                "Read the percentile interval."
+            )
+            if (finding := Finding("interval_undefined", (name,), message)) not in self.findings:
+                self.findings.append(finding)
+                warnings.warn(message, UndefinedIntervalWarning, stacklevel=2)
+        return limits
+
+    def _with_errors(self, name: str, prob: float, method: str) -> bootstrap_intervals.Limits:
+        replicates, estimate = self._draws(name), self.estimate[name].to_numpy()
+        with np.errstate(all="ignore"):
+            if method == "percentile":
+                limits, errors = bootstrap_intervals.percentile(replicates, prob)
+            elif method == "bca":
+                acceleration = self.refinements.acceleration[name].to_numpy()
+                limits, errors = bootstrap_intervals.bca(replicates, estimate, acceleration, prob)
+            elif method == "studentized":
+                ratios, se = (each[name].to_numpy() for each in self.refinements.pivots)
+                ratios = np.moveaxis(ratios, 0, -1)
+                limits, errors = bootstrap_intervals.studentized(ratios, estimate, se, prob)
+            else:
+                limits, errors = getattr(bootstrap_intervals, method)(replicates, estimate, prob)
+        is_fixed = (self.se[name].to_numpy() <= 1e-14 * np.abs(estimate))[..., None]
+        limits, errors = (
+            np.where(is_fixed, estimate[..., None], limits),
+            np.where(is_fixed, 0, errors),
+        )
         usable = self.usable[name].to_numpy()[..., None]
-        return np.where(usable, quantile_limits(self._draws(name), prob), np.nan)
+        return np.where(usable, limits, np.nan), np.where(usable, errors, np.nan)
+
+
+WHY_UNDEFINED = {
+    "percentile": "the estimate is not a number",
+    "basic": "the estimate is infinite",
+    "normal": "some replicates are infinite",
+    "bca": "leaving out any one unit changes nothing, as with a tied median, or leaves no "
+    "estimate; or nearly every replicate lies on one side of the estimate",
+    "studentized": "it needs a standard error in each replicate, and a kink or a step has none",
+}
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)

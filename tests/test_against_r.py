@@ -60,10 +60,18 @@ def assert_matches(fit, answer):
 def test_cases_bootstrap_matches_r_within_monte_carlo_error(case):
     answer = ANSWERS[case.__name__]["bootstrap"]
     fit = bw.bootstrap(case(), kind="cases", draws=answer["R"], random_seed=1)
-    for ours, name in zip(fit.summary().itertuples(), answer["se"], strict=False):
+    table = fit.summary().join(fit.summary(method="bca"), rsuffix="_bca")
+    accelerations = np.hstack([a.to_numpy().ravel() for a in fit.refinements.acceleration.values()])
+    np.testing.assert_allclose(
+        accelerations, values(answer["acceleration"])[: len(table)], atol=2e-4
+    )
+    for ours, name in zip(table.itertuples(), answer["se"], strict=False):
         # Both runs have R's Monte Carlo error; allow 3.5 SDs of their difference.
         error = {key: 3.5 * np.sqrt(2) * np.array(v) for key, v in answer["mc_se"][name].items()}
         assert abs(ours.se - answer["se"][name]) < error["se"]
         gaps = np.array([ours.lower, ours.upper]) - answer["percentile"][name]
         assert (np.abs(gaps) < error["percentile"]).all()
+        gaps = np.array([ours.lower_bca, ours.upper_bca]) - answer["bca"][name]
+        noise = np.hypot([ours.mcse_lower_bca, ours.mcse_upper_bca], answer["mc_se"][name]["bca"])
+        assert (np.abs(gaps) < 3.5 * noise).all()
     assert abs(fit.failed - answer["n_failed"]) <= 3.5 * np.sqrt(2 * answer["n_failed"])

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bayeswork.numerics.batching import Indices, map_draws, take
-from bayeswork.results import Source
+from bayeswork.source import Source
 
 
 def simulate(source: Source, which: Indices, rng: np.random.Generator) -> dict[str, NDArray[Any]]:

@@ -1,6 +1,5 @@
 """The one reading of a PyMC model that every method works from."""
 
-import math
 import sys
 import weakref
 from collections.abc import Iterable, Mapping, Sequence
@@ -93,9 +92,9 @@ class CompiledModel:
     def loglik_of_rows(self, names: Sequence[str], rows: slice) -> Partial:
         """{name: natural value} -> the terms of some rows that the named variables share."""
         terms = self.with_responses(self.likelihood_terms())
-        length = math.prod(self.shapes[names[0]])
+        index = pt.constant(np.arange(rows.start, rows.stop))
         return to_jax(
-            [self.space.values], sum(rows_of(flat([terms[name]]), rows, length) for name in names)
+            [self.space.values], sum(rows_of(flat([terms[name]]), index) for name in names)
         )
 
     @cached_property

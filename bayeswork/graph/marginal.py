@@ -14,6 +14,7 @@ from jax.tree_util import Partial
 from bayeswork.errors import ModelError, listed
 from bayeswork.graph.compiled import CompiledModel, flat
 from bayeswork.graph.mixture import levels_of
+from bayeswork.graph.quantities import Draws
 from bayeswork.graph.rows import GroupedRows
 from bayeswork.graph.to_jax import to_jax
 from bayeswork.numerics import effects, labels
@@ -31,7 +32,7 @@ class MarginalModel(CompiledModel):
 
     def __init__(self, joint: CompiledModel, latent: Sequence[str]) -> None:
         super().__init__(joint.snapshot, joint.roles, without=latent)
-        self._latent, self._joint_space = list(latent), joint.space
+        self._latent, self.joint_space = list(latent), joint.space
         self._require_integrable()
         self._own = joint.space.coordinates(list(self.space.values))
         self._hidden = joint.space.coordinates(self._latent)
@@ -96,17 +97,30 @@ class MarginalModel(CompiledModel):
 
     def most_likely(self, point: Floats) -> Floats:
         """The joint model's point, with the latent values that are most likely at this one."""
-        if self.has_labels:
-            ways = _call(Partial(labels.by_way, self._integrand), point, self.responses)[0]
-            best = np.argmax(ways, axis=1)[self.groups.of_value]
-            hidden = np.asarray(self._integrand.values)[best, np.arange(len(best))]
-        else:
-            hidden = _call(
-                Partial(effects.conditional_modes, self._integrand), point, self.responses
-            )
-        joint = np.empty(len(self._own) + len(self._hidden))
-        joint[self._own], joint[self._hidden] = point, hidden
-        return joint
+        if not self.has_labels:
+            return np.asarray(self._with_effects(point[None], None)[0])
+        ways = _call(Partial(labels.by_way, self._integrand), point, self.responses)[0]
+        best = np.argmax(ways, axis=1)[self.groups.of_value]
+        return self._joined(point, np.asarray(self._integrand.values)[best, np.arange(len(best))])
+
+    def with_effects(self, draws: Draws, rng: np.random.Generator | None) -> dict[str, Any]:
+        """The draws with effects added: drawn given the data or, with no `rng`, at their modes.
+
+        That is exact for normal effects and data, and otherwise Laplace's approximation.
+        """
+        points = map_draws(self.space.unconstrain, dict(draws), self.space.size)
+        joint = self.joint_space
+        return dict(map_draws(joint.constrain, self._with_effects(points, rng), joint.size))
+
+    def _with_effects(self, points: Floats, rng: np.random.Generator | None) -> Floats:
+        shape = len(points), len(self._hidden)
+        noise = np.zeros(shape) if rng is None else rng.standard_normal(shape)
+        function = Partial(_effects_at, self._integrand, jax.device_put(self.responses))
+        return self._joined(points, map_draws(function, (points, noise), 16 * self.overhead))
+
+    def _joined(self, points: Floats, hidden: Floats) -> Floats:
+        order = np.argsort(np.concatenate([self._own, self._hidden]))
+        return np.concatenate([points, hidden], axis=-1)[..., order]
 
     def with_drawn_labels(self, points: Floats, rng: np.random.Generator) -> Floats:
         """The joint model's points, with the labels drawn from their distribution at each."""
@@ -118,7 +132,7 @@ class MarginalModel(CompiledModel):
         return joint
 
     def _require_integrable(self) -> None:
-        discrete = self._joint_space.discrete
+        discrete = self.joint_space.discrete
         if len({name in discrete for name in self._latent}) > 1 or self.space.discrete:
             names = list(dict.fromkeys([*self._latent, *self.space.discrete]))
             raise ModelError(
@@ -255,6 +269,10 @@ def marginal_of(model: CompiledModel, latent: Sequence[str] | None = None) -> Co
 @compiled
 def _call(function: Partial, *arguments: Any) -> Any:
     return function(*arguments)
+
+
+def _effects_at(integrand: effects.Effects, responses: Any, inputs: tuple[Any, Any]) -> Any:
+    return effects.conditional_effects(integrand, responses, *inputs)
 
 
 def _rejoined(

@@ -16,8 +16,8 @@ from pytensor.tensor.math import Dot
 from pytensor.tensor.shape import SpecifyShape
 
 
-def rows_of(graph: Any, rows: slice, length: int) -> Any:
-    """`graph[rows]`, for a graph of `length` rows, at parameters known to pass its checks."""
+def rows_of(graph: Any, rows: Any) -> Any:
+    """`graph[rows]`, for a vector of row numbers, at parameters known to pass its checks."""
 
     @cache
     def sliced(variable: Any) -> Any:
@@ -29,13 +29,15 @@ def rows_of(graph: Any, rows: slice, length: int) -> Any:
             return op(*map(sliced, node.inputs))
         if isinstance(op, CheckAndRaise | SpecifyShape | TypeCastingOp):
             return sliced(node.inputs[0])
-        if isinstance(op, Alloc) and variable.ndim == node.inputs[0].ndim == 1:
-            return pt.broadcast_to(sliced(node.inputs[0]), [len(range(length)[rows])])
+        if isinstance(op, Alloc):
+            value, _, *others = node.inputs
+            value = sliced(value) if value.ndim == variable.ndim else value
+            return pt.broadcast_to(value, [*rows.type.shape, *others])
         if _keeps_leading_axis(op) and variable.ndim <= 2:
             return op(sliced(node.inputs[0]), *node.inputs[1:])
         return variable[rows]
 
-    return sliced(graph)
+    return pt.broadcast_to(whole := sliced(graph), [*rows.type.shape, *tuple(whole.shape)[1:]])
 
 
 def _keeps_leading_axis(op: Any) -> bool:

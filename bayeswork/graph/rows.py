@@ -3,7 +3,8 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import SupportsIndex
+from functools import cached_property
+from typing import Any, SupportsIndex
 
 import numpy as np
 from numpy.typing import NDArray
@@ -52,6 +53,9 @@ class Rows:
         #: The term that each of the model's own terms is, or is integrated into.
         self.of_original_term = np.arange(len(self.of_term))
 
+        #: The unit of each data row, and a data row of each term.
+        self.unit_of_row, self.row_of_term = np.arange(self.count), self.of_term
+
         #: Variables with a single joint term, such as a time series, have no rows to resample.
         self.indivisible = [name for name, shape in shapes.items() if math.prod(shape) == 1]
         #: The sample size for BIC and AICc.
@@ -75,6 +79,31 @@ class Rows:
     def by_unit(self, values: NDArray[np.floating]) -> NDArray[np.floating]:
         """One value a unit, from values that are the same for all of a unit's terms."""
         return values[np.unique(self.of_term, return_index=True)[1]]
+
+    def term_weights(self, weights: NDArray[np.floating]) -> NDArray[np.floating]:
+        """Weights on the terms, from weights (on the last axis) that are equal within a unit."""
+        return weights if self._terms_are_rows else weights[..., self.row_of_term]
+
+    @cached_property
+    def _terms_are_rows(self) -> bool:
+        return np.array_equal(self.row_of_term, np.arange(len(self.unit_of_row)))
+
+    def by_row(self, by_term: NDArray[np.float64]) -> NDArray[np.float64]:
+        """Give each term's values to a data row of its unit."""
+        if self._terms_are_rows:
+            return by_term
+        values = np.zeros((len(self.unit_of_row), *by_term.shape[1:]))
+        np.add.at(values, self.row_of_term, by_term)
+        return values
+
+    def split(self, by_row: NDArray[Any]) -> dict[str, NDArray[Any]]:
+        """Lay the last axis, which has a value for each row, out as each variable's terms."""
+        cuts = np.cumsum([math.prod(shape) for shape in self.shapes.values()])[:-1]
+        pieces = np.split(by_row[..., self.of_term], cuts, axis=-1)
+        return {
+            name: piece.reshape(by_row.shape[:-1] + shape)
+            for (name, shape), piece in zip(self.shapes.items(), pieces, strict=True)
+        }
 
     def locate(self, position: SupportsIndex) -> tuple[str, int]:
         """The variable that a term belongs to, and its row within that variable."""
@@ -109,6 +138,9 @@ class GroupedRows(Rows):
         plain = stratum_of_row[rows.of_term[self._first_terms]]
         np.maximum.at(kind, unit, np.where(kinds < 0, plain, len(sizes) + kinds))
         self.of_term = np.argsort(np.argsort(kind, kind="stable"))[unit]
+        self.row_of_term = rows.of_term[self._first_terms]
+        self.unit_of_row = np.zeros(rows.count, int)
+        self.unit_of_row[rows.of_term] = self.of_term[ties]
 
         names = np.repeat(list(rows.shapes), [math.prod(shape) for shape in rows.shapes.values()])
         self.strata = [

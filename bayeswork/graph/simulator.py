@@ -36,7 +36,7 @@ class Simulator:
                 tainted.update(node.outputs)
                 arguments += [v for v in node.inputs if v not in tainted]
         self.arguments = [v for v in dict.fromkeys(arguments) if isinstance(v, TensorVariable)]
-        self._all_plain = all(
+        self.is_plain = all(
             isinstance(rv.owner.op, RandomVariable)
             and not tainted.intersection(rv.owner.op.dist_params(rv.owner))
             for rv in random.values()
@@ -49,12 +49,21 @@ class Simulator:
         vars(self).update(state, _lock=threading.Lock())
 
     def draw(
-        self, rng: np.random.Generator, arguments: Sequence[NDArray[Any]], count: int
+        self,
+        rng: np.random.Generator,
+        arguments: Sequence[NDArray[Any]],
+        count: int,
+        shapes: Mapping[str, tuple[int, ...]] | None = None,
     ) -> dict[str, NDArray[Any]]:
-        """Draw `count` times. Each argument has a leading axis of length `count` or 1."""
+        """Draw `count` times. Each argument has a leading axis of length `count` or 1.
+
+        If `is_plain`, the draws may have other `shapes` than the variables.
+        """
         arguments = [np.broadcast_to(each, (count, *each.shape[1:])) for each in arguments]
         try:
-            return (self._at_once if self._all_plain else self._one_by_one)(rng, arguments, count)
+            if self.is_plain:
+                return self._at_once(rng, arguments, count, shapes or self._shapes)
+            return self._one_by_one(rng, arguments, count)
         except (NotImplementedError, ValueError) as error:
             raise ModelError(
                 f"PyMC cannot draw {listed(self._random)}: {str(error).splitlines()[0]}",
@@ -62,12 +71,16 @@ class Simulator:
             ) from error
 
     def _at_once(
-        self, rng: np.random.Generator, arguments: Sequence[NDArray[Any]], count: int
+        self,
+        rng: np.random.Generator,
+        arguments: Sequence[NDArray[Any]],
+        count: int,
+        shapes: Mapping[str, tuple[int, ...]],
     ) -> dict[str, NDArray[Any]]:
         value_of = dict(zip(self.arguments, arguments, strict=True))
         draws = {}
         for name, rv in self._random.items():
-            op, shape = rv.owner.op, self._shapes[name]
+            op, shape = rv.owner.op, shapes[name]
             size = (count, *shape[: len(shape) - op.ndim_supp])
             parameters = [value_of[each] for each in op.dist_params(rv.owner)]
             draws[name] = np.asarray(op.rng_fn(rng, *parameters, size), rv.dtype)

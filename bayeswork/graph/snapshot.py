@@ -30,7 +30,9 @@ class Snapshot:
     """
 
     def __init__(self, model: pm.Model) -> None:
-        named = _frozen_variables(model)
+        self.named = named = frozen_variables(model)
+        #: A model may know how to make a copy of itself at new data, as one from a formula does.
+        self.at_new_data = getattr(model, "at_new_data", None)
 
         def copies(variables: Iterable[Any]) -> dict[str, Any]:
             return {variable.name: named[variable.name] for variable in variables}
@@ -39,9 +41,7 @@ class Snapshot:
         self.data = {name: np.array(each.data) for name, each in copies(model.data_vars).items()}
         self.dims = dict(model.named_vars_to_dims)
         self.coords = dict(model.coords)
-        self.responses = {
-            rv.name: _read_response(rv.name, model.rvs_to_values[rv]) for rv in model.observed_RVs
-        }
+        self.responses = responses_of(model)
         self.transforms = {rv.name: transform_of(model, rv) for rv in model.free_RVs}
         self.initial = self._initial_values(
             {rv.name: rule for rv, rule in model.rvs_to_initial_values.items()}
@@ -50,7 +50,7 @@ class Snapshot:
             name: pt.TensorType(example.dtype.name, example.shape)(name)
             for name, example in (self.initial | self.responses).items()
         }
-        self.densities = self._log_densities()
+        self.densities = self.log_densities()
         self.potentials = self.given(copies(model.potentials))
         self.deterministics = self.given(copies(model.deterministics))
 
@@ -93,7 +93,8 @@ class Snapshot:
             for (name, rv), value in zip(self.free.items(), evaluate(expressions), strict=True)
         }
 
-    def _log_densities(self) -> dict[str, Any]:
+    def log_densities(self) -> dict[str, Any]:
+        """Each random variable's log density, in terms of the placeholders."""
         random = self.free | self.observed
         try:
             terms = conditional_logp({rv: self.values[name] for name, rv in random.items()})
@@ -114,7 +115,7 @@ def family_of(rv: Any) -> str:
     return type(rv.owner.op).__name__.removesuffix("RV").lstrip("_")
 
 
-def substitute(graphs: Mapping[str, Any], replacements: Mapping[Any, Any]) -> dict[str, Any]:
+def substitute[Key](graphs: Mapping[Key, Any], replacements: Mapping[Any, Any]) -> dict[Key, Any]:
     """Copy the graphs, with some of their variables replaced."""
     copies = clone_replace(list(graphs.values()), dict(replacements))
     return dict(zip(graphs, copies, strict=True))
@@ -131,7 +132,8 @@ def frozen(graphs: Mapping[str, Any]) -> dict[str, Any]:
     return substitute(graphs, replacements)
 
 
-def _frozen_variables(model: pm.Model) -> dict[str, Any]:
+def frozen_variables(model: pm.Model) -> dict[str, Any]:
+    """Copies of all the model's named variables."""
     if not model.free_RVs:
         raise ModelError("The model has no free variables, so there is nothing to estimate.")
     if single := [rv.name for rv in model.free_RVs if rv.dtype == "float32"]:
@@ -143,6 +145,11 @@ def _frozen_variables(model: pm.Model) -> dict[str, Any]:
     named = model.named_vars
     plain = lowered(named) if any(map(has_named_dims, named.values())) else named
     return with_stable_densities(frozen(plain))
+
+
+def responses_of(model: pm.Model) -> dict[str, NDArray[Any]]:
+    """The observed values."""
+    return {rv.name: _read_response(rv.name, model.rvs_to_values[rv]) for rv in model.observed_RVs}
 
 
 def _read_response(name: str, observed: Any) -> NDArray[Any]:

@@ -1,43 +1,39 @@
 """The bootstrap: the spread of the MLE over data sets like the one observed."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import fields
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pymc as pm
 from numpy.typing import ArrayLike
 
-from bayeswork.errors import EstimationError, Finding, listed
-from bayeswork.graph.compiled import CompiledModel
-from bayeswork.graph.quantities import Quantities
-from bayeswork.methods import reporting
-from bayeswork.methods.maximum import Maximum, maximise_likelihood
-from bayeswork.methods.mixtures import symmetry_of
+from bayeswork.errors import ModelError, listed
+from bayeswork.methods.bootstrap_fit import bootstrap_fit
 from bayeswork.methods.options import Initvals, Potentials, Seed, VarNames, require_count
-from bayeswork.methods.resampling import KINDS, Resampler
-from bayeswork.methods.verdicts import coordinate_names
-from bayeswork.numerics.batching import Mask, in_threads
-from bayeswork.numerics.refit import Refits, Refitter
-from bayeswork.numerics.summit import Status
-from bayeswork.present.progress import progress
-from bayeswork.results import BootstrapFit, Source
+from bayeswork.methods.procedure import Procedure
+from bayeswork.methods.refitting import Refitting
+from bayeswork.methods.replication import Replication, Request
+from bayeswork.methods.resampling import Scheme
+from bayeswork.methods.statistic import Statistic
+from bayeswork.numerics.executors import Executor
+from bayeswork.numerics.information import PENALISED
+from bayeswork.results import BootstrapFit
 
-# The replicates that fail are the extreme ones. Past this share, the rest mislead.
-MAX_FAILED_SHARE = 0.05
-
-CAUSES = {
-    Status.RUNAWAY: "no finite maximum (separation)",
-    Status.FLAT: "a parameter not identified",
-    Status.UNBOUNDED: "an unbounded likelihood",
-    Status.STUCK: "no convergence",
-}
+type Models = pm.Model | Mapping[str, pm.Model] | Callable[[Any], pm.Model]
 
 
 def bootstrap(
-    model: pm.Model,
+    model: Models,
     *,
     kind: str | None = None,
     draws: int = 2000,
+    strata: ArrayLike | None = None,
+    groups: ArrayLike | None = None,
+    block: int | None = None,
+    statistic: Statistic | None = None,
+    select: str | None = None,
+    data: Any = None,
+    executor: Executor | None = None,
     weights: ArrayLike | None = None,
     latent: Sequence[str] | None = None,
     quadrature_nodes: int | None = None,
@@ -50,137 +46,86 @@ def bootstrap(
     """Refit the MLE to `draws` replicate data sets.
 
     `kind="cases"` resamples rows, or whole groups where an effect ties rows together, so it stays
-    valid when the model's variance is wrong. `kind="parametric"` simulates from the fitted model,
-    latent variables included, so it trusts the model but needs no independent units. The default
-    is "cases" where there are such units. The other options are those of `bw.mle`.
+    valid when the model's variance is wrong. It can draw within `strata`, draw whole `groups`, or
+    draw runs of `block` rows. "bayesian" weights the same units smoothly. "parametric" simulates
+    from the fitted model, so it trusts the model but needs no independent units. "residual" and
+    "wild" keep the covariates, and deal out the residuals again or flip their signs. The default
+    is "cases" where there are units, and otherwise "parametric".
+
+    To carry the uncertainty of a choice, pass {name: model} and the criterion to `select` by, or
+    pass a function that builds a model from `data`. Either is done again in each replicate.
+
+    `statistic` is a function of a dict of the estimates, and is reported beside them. `executor`
+    is a `concurrent.futures` executor or a Dask client. The rest are the options of `bw.mle`.
 
     Each replicate is converged to 1e-3 of a standard error, or else counted in `fit.failed`.
     """
-    require_count("draws", draws, 2)
-    if kind not in (None, *KINDS):
-        raise ValueError(f"kind must be one of {listed(map(repr, KINDS))}; got {kind!r}.")
-    reading, maximum = maximise_likelihood(
+    if statistic is not None and not callable(statistic):
+        raise ValueError(f"statistic must be a function of the estimates; got {statistic!r}.")
+    replication = replicate(
         model,
+        Scheme(kind, strata, groups, block),
+        draws=draws,
+        select=select,
+        data=data,
+        executor=executor,
+        random_seed=random_seed,
+        progressbar=progressbar,
         weights=weights,
         latent=latent,
         quadrature_nodes=quadrature_nodes,
         initvals=initvals,
         potentials=potentials,
     )
-    requested = reading.quantities(var_names)
-    if maximum.is_cliff or reading.space.discrete:
-        names = reading.space.discrete or list(reading.space.values)
-        raise EstimationError(
-            f"The likelihood jumps as {listed(names)} changes, and for such a parameter the "
-            "bootstrap is not valid however large the sample. Use the posterior.",
-            names,
-        )
-    chosen = kind or ("parametric" if reading.rows.indivisible else "cases")
-    resample = KINDS[chosen](reading, maximum)
-    with progress("Bootstrap", draws, progressbar) as advance:
-        rng = np.random.default_rng(random_seed)
-        refits = _refit_all(reading, maximum, resample, draws, rng, advance)
-
-    kept = refits.status <= Status.KINK
-    counts = {cause: int((refits.status == status).sum()) for status, cause in CAUSES.items()}
-    failures = {cause: count for cause, count in counts.items() if count}
-    causes = listed(f"{count} with {cause}" for cause, count in failures.items())
-    if kept.sum() < 2:
-        raise EstimationError(f"Of {draws} replicates, almost none has an estimate: {causes}.")
-    trusted = sum(failures.values()) <= MAX_FAILED_SHARE * draws
-    findings = [_failure_finding(reading, refits, causes, trusted)] if failures else []
-    if symmetry := symmetry_of(reading, maximum.summit.point, maximum.objective):
-        orders = symmetry.aligning(refits.point[kept], maximum.summit.point)
-        for vectors in (refits.point, refits.heading):
-            vectors[kept] = symmetry.permuted(vectors[kept], orders)
-    sample = reporting.natural(reading.space, refits.point[kept])
-
-    def describe(quantities: Quantities) -> BootstrapFit:
-        estimate, on_edge, support = reporting.estimates(quantities, maximum.summit)
-        values, reached_edge = reporting.values_with_edges(
-            quantities, refits.point[kept], refits.heading[kept], support
-        )
-        values = reporting.unwrapped(quantities, values, estimate)
-        usable = trusted & ~on_edge
-        with np.errstate(invalid="ignore"):  # an infinite replicate leaves the SD undefined
-            se = np.where(usable, values.std(axis=0, ddof=1), np.nan)
-        return BootstrapFit(
-            method="bootstrap",
-            estimate=quantities.dataset(estimate),
-            se=quantities.dataset(se),
-            tree=reporting.tree_of(reading, "bootstrap", quantities, values[None]),
-            findings=findings + _edge_findings(quantities, on_edge, reached_edge),
-            unit=reading.rows.unit,
-            source=Source(reading, sample, describe, is_weighted=weights is not None),
-            kind=chosen,
-            draws=draws,
-            failures=failures,
-            usable=quantities.dataset(usable),
-        )
-
-    return describe(requested)
+    return bootstrap_fit(replication, request_for(replication, var_names, statistic))
 
 
-def _refit_all(
-    model: CompiledModel,
-    maximum: Maximum,
-    resample: Resampler,
+def replicate(
+    model: Models,
+    scheme: Scheme,
+    *,
     draws: int,
-    rng: np.random.Generator,
-    advance: Callable[[int], None],
-) -> Refits:
-    objective, size = maximum.objective, model.space.size
-    refit = Refitter(objective, maximum.summit, maximum.inside, model.space.bounded)
-    # Blocks depend on the model alone and each has its own stream, so threads change nothing.
-    block = objective.gradient_lanes * int(
-        np.clip(2**20 // objective.cost // objective.gradient_lanes, 1, 4)
-    )
-    block = min(block, max(2**24 // size**2, 1))
-    counts = [min(block, draws - first) for first in range(0, draws, block)]
-
-    def refit_block(job: tuple[np.random.Generator, int]) -> Refits:
-        return refit(resample(*job), job[1])
-
-    blocks = []
-    for refits in in_threads(refit_block, zip(rng.spawn(len(counts)), counts, strict=True)):
-        blocks.append(refits)
-        advance(len(refits.point))
-    return Refits(*(np.concatenate([getattr(b, f.name) for b in blocks]) for f in fields(Refits)))
-
-
-def _failure_finding(model: CompiledModel, refits: Refits, causes: str, trusted: bool) -> Finding:
-    failed = refits.status > Status.KINK
-    blame = refits.culprits[failed].sum(axis=0)
-    labels, variables = coordinate_names(model, blame > blame.max() / 2)
-    outcome = (
-        "They are left out, which shortens the tails a little."
-        if trusted
-        else "The rest are not typical, so the bootstrap gives no standard errors or intervals. "
-        "Merge rare levels, simplify the model, or use the posterior."
-    )
-    return Finding(
-        "failed_replicates" if trusted else "too_many_failed_replicates",
-        variables,
-        f"{failed.sum()} of {len(failed)} bootstrap replicates ({failed.mean():.1%}) have no "
-        f"estimate: {causes}{f', mostly in {listed(labels)}' if labels else ''}. {outcome}",
-    )
-
-
-def _edge_findings(quantities: Quantities, on_edge: Mask, reached_edge: Mask) -> list[Finding]:
-    findings = []
-    if on_edge.any():
-        labels, variables = reporting.named(quantities, on_edge)
-        message = (
-            f"The estimate of {listed(labels)} is on the edge of its range, where the bootstrap "
-            "is not valid, so it gives no standard error or interval there."
+    select: str | None = None,
+    data: Any = None,
+    executor: Executor | None = None,
+    random_seed: Seed = None,
+    progressbar: bool = True,
+    **fitting: Any,
+) -> Replication:
+    """Plan the replicates of whatever the user passed. `fitting` holds the options of the MLE."""
+    require_count("draws", draws, 2)
+    if select is not None and not isinstance(model, Mapping):
+        raise ValueError("select chooses among models, so pass them as {name: model}.")
+    if select not in (None, *PENALISED):
+        raise ValueError(f"select must be one of {listed(map(repr, PENALISED))}; got {select!r}.")
+    is_function = callable(model) and not isinstance(model, pm.Model)
+    if is_function != (data is not None):
+        raise ValueError("A function that builds a model needs data=, and nothing else takes it.")
+    if isinstance(model, Mapping) and not model:
+        raise ValueError("There are no models to choose among.")
+    replication = (
+        Procedure(model, data, scheme, fitting)  # type: ignore[arg-type]
+        if is_function
+        else Refitting(
+            model if isinstance(model, Mapping) else {"": model}, select or "aic", scheme, fitting
         )
-        findings.append(Finding("bootstrap_on_boundary", variables, message))
-    if (reached_edge := reached_edge & ~on_edge).any():
-        labels, variables = reporting.named(quantities, reached_edge.any(axis=0))
-        message = (
-            f"In {reached_edge.any(axis=1).mean():.1%} of the bootstrap replicates, the estimate "
-            f"of {listed(labels)} is on the edge of its range. They are kept at that value; "
-            "where it is infinite the standard error is undefined, so read the interval."
+    )
+    seed = int(np.random.default_rng(random_seed).integers(2**63))
+    replication.plan(draws, seed, executor, progressbar)
+    return replication
+
+
+def request_for(
+    replication: Replication, var_names: VarNames, statistic: Statistic | None = None
+) -> Request:
+    """Of several models, only the quantities that they all have can be reported."""
+    shapes = replication.original.model.quantities(var_names).shapes
+    rivals = [each.model for each in replication.candidates.values()]
+    shared = [n for n, shape in shapes.items() if all(m.shapes.get(n) == shape for m in rivals)]
+    if var_names is not None and (unshared := [name for name in shapes if name not in shared]):
+        raise ModelError(
+            f"Not every model has {listed(unshared)}, with the same shape. Give each model a "
+            "Deterministic of one name, or pass statistic=.",
+            unshared,
         )
-        findings.append(Finding("replicates_on_boundary", variables, message))
-    return findings
+    return Request(tuple(shared), statistic)

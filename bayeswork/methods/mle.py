@@ -17,7 +17,8 @@ from bayeswork.methods.options import Initvals, Potentials, Seed, VarNames, requ
 from bayeswork.numerics.batching import Floats
 from bayeswork.numerics.summit import Status
 from bayeswork.present.tables import element_labels
-from bayeswork.results import LikelihoodFit, Source
+from bayeswork.results import LikelihoodFit
+from bayeswork.source import Source
 
 
 def mle(
@@ -97,7 +98,7 @@ def likelihood_fit(
             tree=reporting.tree_of(model, method, quantities, values[None]),
             findings=findings + around.step_findings(),
             unit=model.rows.unit,
-            source=Source(model, at_estimate, describe, is_weighted=weights is not None),
+            source=Source(model, at_estimate, describe, weights is not None, at_estimate, sample),
             loglik=float(summit.value),
             k=space.size,
             n=n,

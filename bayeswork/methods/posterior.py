@@ -17,7 +17,8 @@ from bayeswork.methods.mixtures import draws_in_order
 from bayeswork.methods.options import Potentials, require_count
 from bayeswork.numerics.batching import Floats
 from bayeswork.present.tables import TITLES
-from bayeswork.results import Fit, PosteriorFit, Source
+from bayeswork.results import Fit, PosteriorFit
+from bayeswork.source import Source
 
 # The thresholds of Vehtari, Gelman, Simpson, Carpenter and Bürkner (2021), which ArviZ uses.
 MAX_R_HAT, MIN_ESS = 1.01, 400

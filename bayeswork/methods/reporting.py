@@ -27,12 +27,7 @@ def natural(space: Space, points: Floats) -> dict[str, NDArray[Any]]:
 
 def values_of(quantities: Quantities, draws: Draws) -> Floats:
     """The quantities' flat vector for each draw of the free variables."""
-    if set(quantities.shapes) <= set(draws):  # nothing to compute, so nothing to compile
-        pieces = [draws[name].reshape(len(draws[name]), -1) for name in quantities.shapes]
-        return np.concatenate(pieces, axis=1, dtype=float)
-    own = {name: draws[name] for name in quantities.space.values}
-    values: Floats = map_draws(quantities.function, own, len(quantities.owners))
-    return values
+    return quantities.evaluate(draws)
 
 
 def unwrapped(quantities: Quantities, values: Floats, centre: Floats | None = None) -> Floats:
@@ -68,6 +63,10 @@ def support_of(quantities: Quantities, summit: Summit) -> Floats:
 
     This finds (0, inf) for `sqrt(variance)` or `1 / rate` as it does for a free variable.
     """
+    outside = len(quantities.owners) - len(quantities.in_graph.owners)
+    if outside:  # a user's own function is not called at absurd values
+        unbounded = np.repeat([[-np.inf], [np.inf]], outside, axis=1)
+        return np.hstack([support_of(quantities.in_graph, summit), unbounded])
     space, rng = quantities.space, np.random.default_rng(0)
     size = space.size
     oblique = np.vstack(

@@ -2,9 +2,10 @@
 
 import functools
 import os
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -15,6 +16,8 @@ from numpy.typing import NDArray
 type Floats = NDArray[np.float64]
 type Indices = NDArray[np.intp]
 type Mask = NDArray[np.bool_]
+
+_thread = threading.local()
 
 
 def compiled(kernel: Callable[..., Any]) -> Callable[..., Any]:
@@ -51,6 +54,7 @@ def in_batches(run: Callable[[Indices], Any], count: int, lanes: int) -> Any:
     """
     results = []
     for first in range(0, count, lanes):
+        stop_if_abandoned()
         batch = run(np.minimum(np.arange(first, first + lanes), count - 1))
         results.append(jax.tree.map(np.asarray, batch))
     return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *results)
@@ -79,7 +83,8 @@ def in_threads[Job, Result](work: Callable[[Job], Result], jobs: Iterable[Job]) 
     """Yield results in order. Few jobs are queued, so memory is bounded and Ctrl-C is prompt."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     workers = cores or 1
-    pool = ThreadPoolExecutor(workers)
+    abandoned = threading.Event()
+    pool = ThreadPoolExecutor(workers, initializer=setattr, initargs=(_thread, "flag", abandoned))
     queued: deque[Future[Result]] = deque()
     try:
         for job in jobs:
@@ -89,4 +94,11 @@ def in_threads[Job, Result](work: Callable[[Job], Result], jobs: Iterable[Job]) 
         while queued:
             yield queued.popleft().result()
     finally:
+        abandoned.set()
         pool.shutdown(cancel_futures=True)
+
+
+def stop_if_abandoned() -> None:
+    """Lets a job of `in_threads` end early, once nobody waits for its result."""
+    if hasattr(_thread, "flag") and _thread.flag.is_set():
+        raise CancelledError

@@ -104,9 +104,13 @@ def integrate(effects: Effects, point: jax.Array, responses: Any) -> tuple[jax.A
     return top + volumes.sum(axis=1), density.terms(mode)
 
 
-def conditional_modes(effects: Effects, point: jax.Array, responses: Any) -> jax.Array:
-    """The most likely effects, given the point and the data."""
-    return _mode(_Density(effects, point, responses))[0].ravel()[effects.position]
+def conditional_effects(
+    effects: Effects, responses: Any, point: jax.Array, noise: jax.Array
+) -> Any:
+    """The effects given the point and the data: their mode, plus `noise` conditional SDs."""
+    mode, factor = _mode(_Density(effects, point, responses))
+    padded = jnp.zeros(mode.size).at[effects.position].set(noise).reshape(mode.shape)
+    return (mode + _solve(factor, jnp.matvec(factor, padded))).ravel()[effects.position]
 
 
 @dataclass(frozen=True)

@@ -48,7 +48,19 @@ def wald_limits(estimate: Floats, se: Floats, lower: Floats, upper: Floats, prob
 
 
 def quantile_limits(draws: Floats, prob: float) -> Floats:
-    """The equal-tailed limits of the draws on the last axis, some of which may be infinite."""
-    huge = np.finfo(float).max / 4  # interpolating towards inf would give NaN
-    limits = np.moveaxis(np.quantile(np.clip(draws, -huge, huge), tails(prob), axis=-1), 0, -1)
-    return np.where(np.abs(limits) > 1e290, np.copysign(np.inf, limits), limits)
+    """The equal-tailed limits of the draws on the last axis."""
+    return quantiles(draws, tails(prob))
+
+
+def quantiles(draws: Floats, levels: Floats) -> Floats:
+    """As `np.nanquantile` on the last axis, with infinite draws, and levels that vary by row."""
+    ordered = np.sort(draws, axis=-1)
+    last = np.maximum((~np.isnan(ordered)).sum(axis=-1, keepdims=True) - 1, 0)
+    place = np.nan_to_num(levels) * last
+    below, above = (
+        np.take_along_axis(ordered, side(place).astype(int), axis=-1)
+        for side in (np.floor, np.ceil)
+    )
+    with np.errstate(invalid="ignore"):
+        between = np.where(np.isinf(above), above, below + place % 1 * (above - below))
+    return np.where(np.isnan(levels), np.nan, np.where(np.isinf(below), below, between))

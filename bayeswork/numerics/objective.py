@@ -1,7 +1,7 @@
 """A batch of maximisation problems that differ only in their weights or their responses."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax
@@ -79,6 +79,15 @@ class Objective:
         basis = np.eye(len(point)) if basis is None else basis
         at_once = max(HESSIAN_CELLS // self.cost, 1)
         return np.asarray(_scores(self.terms, point, basis, self.responses, at_once=at_once))
+
+    def problem(self, index: int) -> "Objective":
+        """One problem alone, as if it were the original."""
+        return replace(
+            self,
+            responses={**self.responses, **take(dict(self.replicated), index)},
+            weights=None if self.weights is None else self.weights[None, index % len(self.weights)],
+            replicated={},
+        )
 
     def influences(self, point: Floats, basis: Floats) -> tuple[Floats, jax.Array]:
         """Each term's share of the curvature, and its slope along each column of the basis."""

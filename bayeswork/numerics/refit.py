@@ -5,7 +5,9 @@ BFGS needs a handful of gradients and no line search. That answer is kept only w
 vouched for; the rest are checked against their own Hessian, or solved afresh by Newton's method.
 """
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import Any, Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -21,31 +23,57 @@ TOLERANCE = 7e-4
 MAX_ITERATIONS = 30
 # A direction spread over rows lighter than this cannot lose them all but once in e^20 resamples.
 HEAVY_LEVERAGE = 1 / 40
+# A direction with less than this share of its original information has lost it all.
+SLACK_CURVATURE = 1e-5
 
 
 @dataclass(frozen=True)
 class Refits:
-    """One row a replicate. `point` is an estimate only where `status` is at most KINK."""
+    """One row a replicate. `point` is a whole estimate only where `status` is at most KINK."""
 
     point: Floats
     status: NDArray[np.int_]
     heading: Floats
-    culprits: Mask
+    #: Where `point` is a maximum in all directions but some, a move along those; otherwise zero.
+    slack: Floats
+
+    @property
+    def is_partial(self) -> Mask:
+        """Whether a replicate estimates some quantities but not all."""
+        return np.asarray(self.slack.any(axis=1))
+
+    def __getitem__(self, index: Any) -> Self:
+        return type(self)(*(getattr(self, field.name)[index] for field in fields(self)))
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        return cls(*(np.concatenate([getattr(p, f.name) for p in parts]) for f in fields(cls)))
 
 
 class Refitter:
-    """Refits replicates of `original`, whose maximum is `summit`, from `start`."""
+    """Refits replicates of `original`, whose maximum is `summit`, from `start`.
 
-    def __init__(self, original: Objective, summit: Summit, start: Floats, bounded: Mask) -> None:
+    `together` labels the terms that a resample keeps or loses as one, if they are not single.
+    """
+
+    def __init__(
+        self,
+        original: Objective,
+        summit: Summit,
+        start: Floats,
+        bounded: Mask,
+        together: Indices | None = None,
+    ) -> None:
         self.summit, self.start, self.bounded = summit, start, bounded
         self.heavy: Floats | None = None  # None: so few rows that every one matters
         self.contraction = 2.0  # the most that the error after a step can be, over the step
         if summit.status == Status.INTERIOR and original.length * HEAVY_LEVERAGE > len(start):
             leverages, self.slopes = original.influences(summit.point, summit.basis)
             leverages = leverages * original.counts
+            of_unit = leverages if together is None else np.bincount(together, leverages)[together]
             # Resampling perturbs the whitened Hessian by about the root of the largest leverage.
-            self.contraction = min(3 * np.sqrt(leverages.max()), 2)
-            self.heavy = np.where(leverages < HEAVY_LEVERAGE, 0, leverages)
+            self.contraction = min(3 * np.sqrt(of_unit.max()), 2)
+            self.heavy = np.where(of_unit < HEAVY_LEVERAGE, 0, leverages)
 
     def __call__(self, replicates: Objective, count: int) -> Refits:
         points, solved = np.tile(self.start, (count, 1)), np.zeros(count, bool)
@@ -57,14 +85,49 @@ class Refitter:
             points,
             np.full(count, Status.INTERIOR),
             np.zeros_like(points),
-            np.zeros(points.shape, bool),
+            np.zeros_like(points),
         )
         if len(rest := np.flatnonzero(~solved)):
             starts = np.tile(self.start, (len(rest), 1))
             found = solve(replicates, starts, rest, self.bounded, self.summit)
             refits.point[rest], refits.status[rest] = found.point, found.status
-            refits.heading[rest], refits.culprits[rest] = found.heading, found.culprits
+            refits.heading[rest] = found.heading
+            undecided = rest[np.isin(found.status, (Status.FLAT, Status.RUNAWAY))]
+            if len(undecided) and self.summit.status == Status.INTERIOR:
+                with np.errstate(all="ignore"):
+                    self._salvage(replicates, refits, undecided)
         return refits
+
+    def _salvage(self, replicates: Objective, refits: Refits, which: Indices) -> None:
+        """Finish the ascent in the directions that still have curvature, and note the others.
+
+        A resample that lacks a rare level, or is separated by it, says as much as any other about
+        the remaining coefficients.
+        """
+        basis = self.summit.basis
+        bases = np.broadcast_to(basis, (len(which), *basis.shape))
+        for _ in range(5):
+            value, gradient, hessian = replicates.expansions(refits.point[which], bases, which)
+            finite = np.isfinite(value + gradient.sum(axis=1) + hessian.sum(axis=(1, 2)))
+            curvatures, axes = np.linalg.eigh(np.where(finite[:, None, None], -hessian, 0))
+            firm = np.abs(curvatures) > SLACK_CURVATURE
+            steps = np.where(firm, np.vecmat(gradient, axes) / curvatures, 0)
+            # An ascent may have wandered far along a level direction, and lost digits there.
+            offsets = np.linalg.solve(basis, (refits.point[which] - self.summit.point).T).T
+            is_level = ~firm & (refits.status[which] == Status.FLAT)[:, None]
+            steps -= is_level * np.vecmat(offsets, axes)
+            refits.point[which] += np.matvec(axes, steps) @ basis.T
+            if (settled := np.linalg.norm(steps, axis=1) < TOLERANCE).all():
+                break
+        settled &= firm.any(axis=1) & (curvatures > -SLACK_CURVATURE).all(axis=1)
+        # A generic direction, projected: the axes themselves are arbitrary where curvature is 0.
+        generic = np.random.default_rng(0).uniform(0.5, 1.5, len(basis))
+        slack = np.matvec(axes, ~firm * np.vecmat(generic, axes))
+        slack = np.nan_to_num(slack / np.linalg.norm(slack, axis=1, keepdims=True)) @ basis.T
+        # A long move shows even a step function to be undecided, where the ground is level enough.
+        level = np.abs(replicates.values(refits.point[which] + 20 * slack, which) - value) < 1e-6
+        slack *= np.where(level & (refits.status[which] == Status.FLAT), 20, 1)[:, None]
+        refits.slack[which[settled]] = slack[settled]
 
     def _quasi_newton(self, replicates: Objective, count: int) -> tuple[Floats, Mask]:
         centre, basis = self.summit.point, self.summit.basis
@@ -111,7 +174,7 @@ class Refitter:
             doubtful = np.full_like(solved, self.heavy.sum() > 0.5)
         else:
             rows = np.flatnonzero(self.heavy)
-            doubtful = (replicates.weights[:, rows] == 0) @ self.heavy[rows] > 0.5
+            doubtful = np.maximum(1 - replicates.weights[:, rows], 0) @ self.heavy[rows] > 0.5
         trusted, doubted = np.flatnonzero(solved & ~doubtful), np.flatnonzero(solved & doubtful)
 
         if len(trusted):

@@ -16,6 +16,9 @@ TITLES = {
     "nuts": "NUTS",
     "gibbs": "Gibbs",
     "posterior": "MCMC",
+    "bag": "Bagged",
+    "bayesbag": "BayesBag",
+    "bump": "Bumped",
 }
 UNDEFINED = "n/a"
 
@@ -36,7 +39,7 @@ def _distinct(labels: pd.Index) -> Iterable[object]:
 def element_table(columns: Mapping[str, xr.Dataset]) -> pd.DataFrame:
     """A row for each element and a column for each of the like-shaped Datasets."""
     values = {
-        title: np.concatenate([array.to_numpy().ravel() for array in dataset.values()])
+        title: np.concatenate([[], *(array.to_numpy().ravel() for array in dataset.values())])
         for title, dataset in columns.items()
     }
     labels = element_labels(next(iter(columns.values())))
@@ -77,6 +80,8 @@ def formatted_summary(summary: pd.DataFrame) -> pd.DataFrame:
     text = pd.DataFrame(index=summary.index)
     for column in ("estimate", "se", "lower", "upper"):
         text[column] = list(map(number, summary[column], summary["se"]))
+    if "bias" in summary:
+        text["bias"] = list(map(number, summary["bias"], summary["se"]))
     if "r_hat" in summary:
         text["ess_bulk"] = fixed(summary["ess_bulk"], 0)
         text["r_hat"] = fixed(summary["r_hat"], 3)
@@ -99,6 +104,24 @@ def side_by_side(summary: pd.DataFrame) -> pd.DataFrame:
     parameters, methods = (summary.index.unique(level) for level in ("parameter", "method"))
     wide = cells.unstack("method").reindex(index=parameters, columns=methods)
     return wide.fillna(UNDEFINED).rename(columns=TITLES).rename_axis(columns=None)
+
+
+def formatted_prediction(bands: pd.DataFrame) -> pd.DataFrame:
+    """A prediction's summary as text."""
+    errors = bands["se"].fillna((bands["new_upper"] - bands["new_lower"]) / 4)
+
+    def band(lower: str, upper: str) -> list[str]:
+        limits = (map(number, bands[side], errors) for side in (lower, upper))
+        return list(map("[{}, {}]".format, *limits))
+
+    columns = {
+        "mean": list(map(number, bands["mean"], errors)),
+        "se": list(map(number, bands["se"], errors)),
+        "band": band("lower", "upper"),
+        "new observation": band("new_lower", "new_upper"),
+    }
+    labels = [", ".join(map(str, np.ravel(np.array(label, object)))) for label in bands.index]
+    return pd.DataFrame(columns, index=pd.Index(labels, name=", ".join(bands.index.names)))
 
 
 def formatted_check(summary: pd.DataFrame) -> pd.DataFrame:

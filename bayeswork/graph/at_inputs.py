@@ -1,0 +1,257 @@
+"""A response's mean and distribution at new values of the model's named inputs.
+
+New rows go through the model in batches of the original length. Every shape in the graph then
+stays as the user wrote it, so nothing depends on how the model declares its sizes.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import product
+from typing import Any
+
+import jax
+import numpy as np
+import pytensor.tensor as pt
+from jax.tree_util import Partial
+from numpy.typing import NDArray
+from pytensor.graph import Constant, ancestors
+from pytensor.graph.traversal import toposort
+
+from bayeswork.errors import ModelError, listed
+from bayeswork.graph.families import distribution, mean_of, uncensored
+from bayeswork.graph.interpret import evaluate
+from bayeswork.graph.quantities import Lifted
+from bayeswork.graph.row_slices import rows_of
+from bayeswork.graph.simulator import Simulator
+from bayeswork.graph.snapshot import Snapshot, substitute
+from bayeswork.graph.to_jax import to_jax
+from bayeswork.numerics.batching import map_draws
+
+type Arrays = Mapping[str, NDArray[Any]]
+
+
+class AtInputs:
+    """`names` are the inputs that take new values, and `fresh` the effects of new groups.
+
+    The mean is that of a typical new group, whose effects are at their own mean.
+    """
+
+    def __init__(
+        self, snapshot: Snapshot, response: str, names: Sequence[str], fresh: Sequence[str]
+    ) -> None:
+        self.snapshot, self.response, self._fresh = snapshot, response, list(fresh)
+        self._shape = snapshot.responses[response].shape
+        self.length = self._shape[0] if self._shape else 1
+        self._training = {name: (snapshot.data | snapshot.responses)[name] for name in names}
+        self._by_row = [n for n, a in self._training.items() if a.shape[:1] == (self.length,)]
+
+        rv = uncensored(distribution(snapshot, response))
+        self._simulator = Simulator({response: rv}, {response: self._shape})
+        mean = self._typical(mean_of(rv, self._shape))
+        self.has_mean = mean is not None
+        mean = pt.full(self._shape, np.nan) if mean is None else mean.astype("float64")
+        graphs = [mean if self._shape else mean[None], *self._simulator.arguments]
+        self._inputs = {
+            name: pt.TensorType(array.dtype.name, array.shape)(name)
+            for name, array in self._training.items()
+        }
+        self._as_trained = self._observed(graphs)
+        self._graphs = self._opened(self._as_trained)
+        shapes = self._at_start([graph.shape for graph in self._as_trained])
+        self._has_rows = [tuple(shape[:1]) == (self.length,) for shape in shapes]
+        #: The shape of one row's mean.
+        self.mean_shape = tuple(shapes[0][1:].tolist())
+        self._functions: dict[object, Partial] = {}
+
+    def require_row_by_row(self, inputs: Arrays) -> None:
+        """Refuse unless resampling the named inputs' rows resamples the predictions likewise."""
+        if not self._by_row:
+            return
+        n, rng = self.length, np.random.default_rng(0)
+        rows = (np.arange(n) + rng.integers(1, max(n, 2), n)) % n  # no row stays where it is
+        moved = {k: a[rows] if k in self._by_row else a for k, a in self._training.items()}
+        graphs = [graph for graph in map(self._typical, self._graphs) if graph is not None]
+        # At the initial point a coefficient is 0, and hides its covariate. Larger values may
+        # saturate a link and hide it too, so two sizes are tried.
+        for size in (0.1, 1e-7):
+            values = {
+                name: value + size * rng.uniform(0.1, 1, value.shape)
+                if value.dtype == float
+                else value
+                for name, value in self.snapshot.initial.items()
+            }
+            both = [self._at_start(graphs, values, each) for each in (self._training, moved)]
+            for before, after in zip(*both, strict=True):
+                expected = before[rows] if before.shape[:1] == (n,) else before
+                scale = np.abs(before[np.isfinite(before)].astype(float)).max(initial=0)
+                if not np.allclose(after, expected, rtol=0, atol=1e-11 * scale, equal_nan=True):
+                    raise self._refusal()
+        self._require_in_range(inputs)
+
+    def _require_in_range(self, inputs: Arrays) -> None:
+        """JAX would answer an index that is out of range with the last element."""
+        codes = [name for name in self._by_row if inputs[name].dtype.kind in "iu"]
+        for name, pick in product(codes, (np.min, np.max)):
+            extreme = np.full_like(self._training[name], pick(inputs[name]))
+            try:
+                self._at_start(self._graphs, None, self._training | {name: extreme})
+            except IndexError as error:
+                raise ModelError(
+                    f"{name} has the value {extreme.flat[0]}, which indexes nothing in the model. "
+                    "For a group not yet seen, leave it out and pass groups='new'.",
+                    [name],
+                ) from error
+
+    def blocks(
+        self, inputs: Arrays, count: int, most: int, known: Sequence[str], lifted: Lifted
+    ) -> Iterator[tuple[Partial, Partial, int]]:
+        """Cut `count` new rows into blocks of about `most`.
+
+        Yields two functions of the `known` variables' values, which give the block's mean and the
+        arguments for `draw`, and the number of leading rows that are not padding.
+        """
+        n = self.length
+        width, batches = min(n, count, most), -(-count // n)
+        together = min(batches, max(most // width, 1)) if width == n else 1
+        for first in range(0, batches, together):
+            rows = np.arange(first * n, (first + together) * n).reshape(together, n) % count
+            batch = {
+                name: array[rows] if name in self._by_row else np.stack([array] * together)
+                for name, array in inputs.items()
+            }
+            batch, left = jax.device_put(batch), min(count - first * n, together * n)
+            for start in range(0, min(left, n), width):
+                index = np.minimum(np.arange(start, start + width), n - 1)
+                mean, arguments = (
+                    Partial(_stacked, self._function(part, width, known, lifted), batch, index)
+                    for part in ("mean", "arguments")
+                )
+                yield mean, arguments, min(together * width, left - start)
+
+    def draw(self, rng: np.random.Generator, arguments: Sequence[NDArray[Any]], rows: int) -> Any:
+        """A new observation for each draw of the arguments, and each of a block's first `rows`."""
+        count = len(arguments[0])
+
+        def drawn(index: NDArray[np.intp]) -> Any:
+            chosen = [
+                each.reshape(count, -1, *each.shape[3:])[:, index] if has_rows else each[:, 0]
+                for each, has_rows in zip(arguments, self._has_rows[1:], strict=True)
+            ]
+            shape = (len(index), *self._shape[1:]) if self._shape else ()
+            values = self._simulator.draw(rng, chosen, count, {self.response: shape})[self.response]
+            return values if self._shape else values[:, None]
+
+        if self.is_quick and self._shape:
+            return drawn(np.arange(rows))
+        firsts = range(0, rows, self.length)
+        batches = [drawn((first + np.arange(self.length)) % rows) for first in firsts]
+        return np.concatenate(batches, axis=1)[:, :rows]
+
+    @property
+    def is_quick(self) -> bool:
+        """Whether NumPy draws the response directly, in any shape."""
+        return self._simulator.is_plain
+
+    def draw_effects(self, rng: np.random.Generator, draws: Arrays) -> dict[str, NDArray[Any]]:
+        """The effects of new groups, for each draw of the parameters."""
+        known = {name: draws[name] for name in self.snapshot.free if name in draws}
+        simulator, arguments = self._effects(tuple(n for n in known if n not in self._fresh))
+        own = {name: values for name, values in known.items() if name not in self._fresh}
+        count = len(next(iter(own.values())))
+        return simulator.draw(rng, map_draws(arguments, own, self.length), count)
+
+    def _effects(self, names: Sequence[str]) -> tuple[Simulator, Partial]:
+        snapshot = self.snapshot
+        random = snapshot.given({name: snapshot.free[name] for name in self._fresh}, names)
+        simulator = Simulator(random, {name: snapshot.initial[name].shape for name in random})
+        return simulator, to_jax([{n: snapshot.values[n] for n in names}], simulator.arguments)
+
+    def _function(self, part: str, width: int, known: Sequence[str], lifted: Lifted) -> Partial:
+        """(values, inputs, index) -> the mean, or the simulator's arguments, in those rows."""
+        if (key := (part, width, *lifted)) not in self._functions:
+            index = pt.tensor("index", shape=(width,), dtype="int64")
+            graphs = [
+                rows_of(graph, index) if has_rows else graph
+                for graph, has_rows in zip(self._graphs, self._has_rows, strict=True)
+            ]
+            is_mean = part == "mean"
+            names = [name for name in known if name not in self._fresh]
+            values = {n: self.snapshot.values[n] for n in names + self._fresh * (not is_mean)}
+            values |= {each.name: each for each in lifted.values()}
+            chosen = dict(enumerate(graphs[:1] if is_mean else graphs[1:]))
+            outputs = list(substitute(chosen, lifted).values())
+            self._functions[key] = to_jax([values, self._inputs, index], outputs)
+        return self._functions[key]
+
+    def _typical(self, graph: Any) -> Any | None:
+        """The graph with the fresh effects at their means; None if one has no typical value."""
+        snapshot = self.snapshot
+        for name in reversed(self._fresh):
+            if graph is not None and name in snapshot.uses([graph]):
+                value = snapshot.values[name]
+                centre = mean_of(distribution(snapshot, name), value.type.shape)
+                if centre is None or value.dtype != "float64":
+                    return None
+                graph = substitute({name: graph}, {value: centre.astype("float64")})[name]
+        return graph
+
+    def _observed(self, graphs: list[Any]) -> list[Any]:
+        """Another response that this one depends on is an input like any other."""
+        snapshot = self.snapshot
+        given = {snapshot.values[n]: pt.constant(y, name=n) for n, y in snapshot.responses.items()}
+        return list(substitute(dict(enumerate(graphs)), given).values())
+
+    def _opened(self, graphs: list[Any]) -> list[Any]:
+        """Put placeholders for the inputs, except beneath a summary such as their mean or SD.
+
+        A summary is taken to be whatever has lost the rows' length. `require_row_by_row` catches
+        the cases in which that guess is wrong.
+        """
+        named = [v for v in ancestors(graphs) if isinstance(v, Constant) and v.name in self._inputs]
+        by_row = {v for v in named if v.name in self._by_row}
+        nodes, reached = list(toposort(graphs)), set(by_row)
+        for node in nodes:
+            reached.update(node.outputs if reached.intersection(node.inputs) else ())
+        arrays = [v for v in reached if isinstance(v, pt.TensorVariable)]
+        shapes = self._at_start([v.shape for v in arrays]) if arrays else []
+        summaries = {v for v, shape in zip(arrays, shapes, strict=True) if self.length not in shape}
+
+        new = {v: v.type.filter_variable(self._inputs[v.name]) for v in named}
+        for node in nodes:
+            if any(v in new for v in node.inputs) and summaries.isdisjoint(node.outputs):
+                copy = node.clone_with_new_inputs([new.get(v, v) for v in node.inputs])
+                new |= dict(zip(node.outputs, copy.outputs, strict=True))
+        return [new.get(graph, graph) for graph in graphs]
+
+    def _at_start(
+        self, graphs: list[Any], values: Arrays | None = None, inputs: Arrays | None = None
+    ) -> list[NDArray[Any]]:
+        known = self.snapshot.initial | dict(values or {})
+        given = {self.snapshot.values[n]: pt.constant(known[n]) for n in self.snapshot.initial}
+        given |= {self._inputs[name]: pt.constant(array) for name, array in (inputs or {}).items()}
+        return evaluate(substitute(dict(enumerate(graphs)), given).values())
+
+    def _refusal(self) -> ModelError:
+        used = {v.name for v in ancestors(self._as_trained) if isinstance(v, Constant)}
+        missing = [
+            name
+            for name, array in (self.snapshot.data | self.snapshot.responses).items()
+            if name in used - self._inputs.keys() and array.shape[:1] == (self.length,)
+            if not np.array_equal(array, self.snapshot.responses[self.response])
+        ]
+        advice = (
+            f"Give new values for {listed(missing)} too."
+            if missing
+            else "Put every array that has a value for each row in a pm.Data, and give new values "
+            "for each. A row's prediction cannot depend on the other rows' order."
+        )
+        return ModelError(
+            f"A row of {self.response} depends on more than {listed(self._by_row)}, so it cannot "
+            f"be predicted at new inputs. {advice} If the rest are group effects, "
+            "groups='new' predicts for groups not yet seen.",
+            missing or [self.response],
+        )
+
+
+def _stacked(function: Partial, batches: Any, index: jax.Array, values: Any) -> Any:
+    count = len(jax.tree.leaves(batches)[0]) if batches else 1
+    return jax.vmap(lambda inputs: function(values, inputs, index), axis_size=count)(batches)

@@ -1,0 +1,69 @@
+"""Checks the values that a user gives for a model's named inputs."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from bayeswork.errors import ModelError, listed
+from bayeswork.graph.snapshot import Snapshot
+
+
+def named_inputs(
+    snapshot: Snapshot, response: str, data: Any
+) -> tuple[dict[str, NDArray[Any]], int]:
+    """The new values by name, and how many rows they have. No data means the original rows."""
+    length = len(np.atleast_1d(snapshot.responses[response]))
+    if data is None:
+        return {}, length
+    known = {n: a for n, a in (snapshot.data | snapshot.responses).items() if n != response}
+    if not isinstance(data, Mapping | pd.DataFrame):
+        raise ModelError(
+            f"data must be a dict or DataFrame of new values for the model's pm.Data "
+            f"({listed(known) or 'it has none'}); got {type(data).__name__}."
+        )
+    # In pm.Model(name="m") the inputs are called m::x.
+    full = {name.rpartition("::")[2]: name for name in known} | {name: name for name in known}
+    unknown = [str(name) for name in data if name not in full and name != response]
+    if (unknown and isinstance(data, Mapping)) or not any(name in full for name in data):
+        raise ModelError(
+            f"The model has no input called {listed(unknown) or 'anything given'}. Only what is "
+            f"named with pm.Data can take new values, and it has {listed(known) or 'none'}.",
+            unknown,
+        )
+    inputs = {
+        full[name]: _like(known[full[name]], name, data[name]) for name in data if name in full
+    }
+    by_row = [name for name in inputs if known[name].shape[:1] == (length,)]
+    counts = {len(inputs[n]) for n in by_row if inputs[n].ndim == known[n].ndim}
+    count = max(counts, default=1 if by_row else length)
+    if len(counts - {1}) > 1 or 0 in counts:
+        sizes = listed(f"{name} has {len(np.atleast_1d(inputs[name]))}" for name in by_row)
+        raise ModelError(f"The inputs need the same number of rows, but {sizes}.", by_row)
+    for name, array in inputs.items():
+        shape = (count, *known[name].shape[1:]) if name in by_row else known[name].shape
+        if array.shape not in (shape, shape[1:], (1, *shape[1:]), ()):
+            raise ModelError(f"{name} has shape {array.shape}, but needs {shape}.", [name])
+        inputs[name] = np.broadcast_to(array, shape)
+    return inputs, count
+
+
+def _like(original: NDArray[Any], name: str, values: Any) -> NDArray[Any]:
+    try:
+        numbers = np.asarray(values, float)
+    except (TypeError, ValueError) as error:
+        raise ModelError(f"{name} must hold numbers, as in the model: {error}", [name]) from error
+    if np.isnan(numbers).any():
+        row = np.argwhere(np.isnan(np.atleast_1d(numbers)))[0, 0]
+        raise ModelError(f"{name} is missing in row {row} (counting from 0).", [name])
+    with np.errstate(invalid="ignore"):
+        cast = numbers.astype(original.dtype)
+    if original.dtype.kind != "f" and (cast != numbers).any():
+        raise ModelError(
+            f"The model stores {name} as whole numbers, and {numbers[cast != numbers].flat[0]:g} "
+            f"is not one. Build it with pm.Data({name!r}, values.astype(float)).",
+            [name],
+        )
+    return cast
