@@ -60,7 +60,7 @@ def assert_matches(fit, answer):
 def test_cases_bootstrap_matches_r_within_monte_carlo_error(case):
     answer = ANSWERS[case.__name__]["bootstrap"]
     fit = bw.bootstrap(case(), kind="cases", draws=answer["R"], random_seed=1)
-    table = fit.summary().join(fit.summary(method="bca"), rsuffix="_bca")
+    table = fit.summary().join(fit.summary(method="bca").add_suffix("_bca"))
     accelerations = np.hstack([a.to_numpy().ravel() for a in fit.refinements.acceleration.values()])
     np.testing.assert_allclose(
         accelerations, values(answer["acceleration"])[: len(table)], atol=2e-4

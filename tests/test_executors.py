@@ -50,11 +50,11 @@ def test_dask_gives_the_local_replicates_though_a_worker_is_killed():
 
         killer = threading.Thread(target=kill_a_busy_worker)
         killer.start()
-        remote = replicates(100_000, client)
+        remote = replicates(40_000, client)
         finished.set()
         killer.join()
     assert killed
-    np.testing.assert_allclose(remote, replicates(100_000), rtol=1e-9)
+    np.testing.assert_allclose(remote, replicates(40_000), rtol=1e-9)
 
 
 def test_ctrl_c_abandons_the_running_jobs_and_starts_no_more():

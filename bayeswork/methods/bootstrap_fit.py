@@ -74,9 +74,7 @@ def bootstrap_fit(replication: Replication, request: Request) -> BootstrapFit:
     ]
 
     def describe(others: Quantities) -> BootstrapFit:
-        return bootstrap_fit(
-            replication, replace(request, names=tuple(others.shapes), statistic=None)
-        )
+        return bootstrap_fit(replication, Request(tuple(others.shapes), own=others))
 
     return BootstrapFit(
         method="bootstrap",

@@ -39,6 +39,8 @@ class Request:
 
     names: tuple[str, ...]
     statistic: Statistic | None = None
+    #: The quantities themselves, for their own model, since names cannot pick out a few rows.
+    own: Quantities | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +57,8 @@ class Fitted:
 
     def quantities(self, request: Request, lifted: Lifted | None = None) -> Quantities:
         """As much of the request as this model has."""
+        if request.own and request.own.space is self.model.space and not lifted:
+            return request.own
         key = request.names, id(request.statistic), tuple(lifted or ())
         if key not in self._asked:
             if lifted:
