@@ -9,11 +9,14 @@ if TYPE_CHECKING:
     from bayeswork.analysis import Analysis, analyze
     from bayeswork.assess.criteria import loo, waic
     from bayeswork.assess.predictive import PredictiveCheck, check
+    from bayeswork.assess.race import race
+    from bayeswork.formulas import formula
     from bayeswork.methods.bagging import bag
     from bayeswork.methods.bootstrap import bootstrap
     from bayeswork.methods.bumping import bump
     from bayeswork.methods.em import em
     from bayeswork.methods.gibbs import gibbs
+    from bayeswork.methods.gibbs_step import GibbsStep
     from bayeswork.methods.mle import mle
     from bayeswork.methods.nuts import nuts
     from bayeswork.prediction import Prediction
@@ -26,6 +29,7 @@ __all__ = [
     "EstimationError",
     "Finding",
     "Fit",
+    "GibbsStep",
     "ModelError",
     "Prediction",
     "PredictiveCheck",
@@ -35,10 +39,12 @@ __all__ = [
     "bump",
     "check",
     "em",
+    "formula",
     "gibbs",
     "loo",
     "mle",
     "nuts",
+    "race",
     "waic",
 ]
 

@@ -1,6 +1,7 @@
 """The PyMC model of a formula."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from html import escape
 from typing import Any
 
@@ -26,12 +27,13 @@ class FormulaModel(pm.Model):
     #: What `bw.formula` was called with, and which rows were complete; None for Bambi's model.
     recipe: Any = None
 
-    def at_new_data(self, frame: pd.DataFrame, *, new_groups: bool = False) -> "FormulaModel":
-        """The same model at new rows, with a placeholder for the response.
+    @property
+    def at_new_data(self) -> Callable[..., "FormulaModel"]:
+        """`at_new_data(frame)` is the same model at new rows, with a placeholder for the response.
 
-        With `new_groups`, a group that is unseen or not given stands for one of the known groups.
+        With `new_groups=True`, a group that is unseen or not given stands for a known one.
         """
-        return _built(self.design, inputs.at_new_rows(self.design, frame, new_groups), [])
+        return partial(_at_new_data, self.design)  # a bound method would keep the model alive
 
     def __repr__(self) -> str:
         return notes.description(self.design)
@@ -59,6 +61,10 @@ def model_of(design: Design, findings: Sequence[Finding]) -> FormulaModel:
                 [name],
             )
     return _built(design, training, [*findings, *notes.coding_findings(design)])
+
+
+def _at_new_data(design: Design, frame: pd.DataFrame, *, new_groups: bool = False) -> FormulaModel:
+    return _built(design, inputs.at_new_rows(design, frame, new_groups), [])
 
 
 def _built(design: Design, at: inputs.Inputs, findings: list[Finding]) -> FormulaModel:
