@@ -29,7 +29,7 @@ from bayeswork.methods.options import Initvals, Potentials, Seed, VarNames
 from bayeswork.numerics.executors import Executor
 from bayeswork.prediction import Prediction
 from bayeswork.present import tables
-from bayeswork.present.content import CheckContent, Curve, ReportContent
+from bayeswork.present.content import CheckContent, Curve, RaceContent, ReportContent
 from bayeswork.present.display import Displayed, Page
 from bayeswork.results import Fit, PosteriorFit
 
@@ -154,6 +154,11 @@ class Analysis(Displayed):
                 responses=self.check.responses,
             ),
             criteria=self.criteria,
+            race=None
+            if self.race is None
+            else RaceContent(
+                verdict=self.race.verdict, table=self.race.formatted(), plot=self.race.plot
+            ),
             steps={m: fit.steps for m, fit in self.fits.items() if isinstance(fit, PosteriorFit)},
             model=self.model_text,
             provenance={"seed": str(self.random_seed)}

@@ -17,7 +17,7 @@ import pytest
 import xarray as xr
 
 from bayeswork.errors import Finding
-from bayeswork.present.content import CheckContent, Curve, ReportContent
+from bayeswork.present.content import CheckContent, Curve, RaceContent, ReportContent
 from bayeswork.present.report import render
 
 HOSTILE = r"<script>_$\oops$ & co"
@@ -47,6 +47,7 @@ def bare_content(methods=("mle",), size=1, name="b", skipped=None):
         curve=None,
         check=None,
         criteria=pd.DataFrame(columns=["value", "se", "parameters", "method", "unit"]),
+        race=None,
         steps={},
         model=f"{name} ~ Normal(0, 1)",
         provenance={"seed": "8128"},
@@ -92,6 +93,11 @@ def page():
             },
             ["aicc"],
         ),
+        race=RaceContent(
+            verdict=f"They agree on {HOSTILE}.",
+            table=pd.DataFrame({"gap": ["1.4", "0.2"]}, [HOSTILE, "b"]),
+            plot=lambda figure: figure.subplots(),
+        ),
         steps={"nuts": {HOSTILE: "NUTS"}, "gibbs": {HOSTILE: "hand-written Normal"}},
     )
     return render(content)
@@ -113,7 +119,7 @@ def test_the_parts_come_in_order(page):
 
 def test_the_page_is_self_contained(page):
     images = re.findall(r'<img src="data:image/png;base64,([^"]+)" alt="([^"]+)">', page)
-    assert len(images) == page.count("<img") == 4
+    assert len(images) == page.count("<img") == 5
     assert all(base64.b64decode(data).startswith(b"\x89PNG") for data, _ in images)
     text = re.sub(r'"data:[^"]*"', '""', page)
     assert not re.search(r'https?:|url\(|@import|(src|href)="[^"]', text)
@@ -146,18 +152,11 @@ def test_criteria_are_listed(page):
     assert cells(sections(page)["criteria"])[1] == ["AICc", "221.28", "", "2.0", "MLE"]
 
 
-def test_samplers_are_compared_in_monte_carlo_errors(page):
+def test_the_race_has_its_verdict_its_table_and_each_step(page):
     samplers = sections(page)["samplers"]
-    # 0.1 / hypot(0.05, 0.05) = 1.41
-    assert cells(samplers)[1][1:] == ["402", "403", "1.002", "1.002", "1.4"]
+    assert "They agree on" in samplers
+    assert cells(samplers)[2] == ["b", "0.2"]
     assert "hand-written Normal" in samplers
-
-
-def test_a_fixed_quantity_has_no_difference_between_samplers():
-    content = bare_content(("nuts", "gibbs"))
-    summary = content.summary.assign(estimate=[1.0, 1 + 2e-16], mcse_mean=1e-18)
-    page = render(dataclasses.replace(content, summary=summary))
-    assert cells(sections(page)["samplers"])[1][-1] == "n/a"
 
 
 def test_absent_parts_leave_no_empty_section():

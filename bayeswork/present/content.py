@@ -1,6 +1,6 @@
 """What an analysis hands over to be shown: DataFrames, trees and findings, and no model."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import pandas as pd
@@ -33,6 +33,17 @@ class CheckContent:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
+class RaceContent:
+    """Gibbs against NUTS."""
+
+    verdict: str
+    #: A row of text for each parameter.
+    table: pd.DataFrame
+    #: Draws the samplers' first steps on the `figure` that it is given.
+    plot: Callable[..., object]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
 class ReportContent:
     """Everything on a report's page. Mappings are keyed by method unless they say otherwise."""
 
@@ -46,6 +57,7 @@ class ReportContent:
     curve: Curve | None
     check: CheckContent | None
     criteria: pd.DataFrame
+    race: RaceContent | None
     #: For each sampler, how each variable was updated.
     steps: Mapping[str, Mapping[str, str]]
     #: The model as PyMC prints it.

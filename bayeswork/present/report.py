@@ -8,12 +8,11 @@ from functools import partial
 
 import jinja2
 import matplotlib.style
-import pandas as pd
 from matplotlib.figure import Figure
 
 from bayeswork.errors import listed
 from bayeswork.present import canvas, plots, tables
-from bayeswork.present.content import CheckContent, ReportContent
+from bayeswork.present.content import CheckContent, RaceContent, ReportContent
 
 MAX_PANELS, MAX_RESPONSES = 18, 4
 DPI = 150
@@ -43,7 +42,7 @@ def render(content: ReportContent) -> str:
             check_images=_responses(check) if check else [],
             histograms=check and _histograms(check),
             criteria=tables.formatted_criteria(content.criteria),
-            samplers=_gibbs_against_nuts(content),
+            first_steps=content.race and _first_steps(content.race),
         )
 
 
@@ -102,15 +101,6 @@ def _histograms(check: CheckContent) -> Image:
     )
 
 
-def _gibbs_against_nuts(content: ReportContent) -> pd.DataFrame | None:
-    if not {"nuts", "gibbs"} <= content.trees.keys():
-        return None
-    nuts, gibbs = (content.summary.xs(method, level="method") for method in ("nuts", "gibbs"))
-    columns = {
-        "ESS, NUTS": tables.fixed(nuts["ess_bulk"], 0),
-        "ESS, Gibbs": tables.fixed(gibbs["ess_bulk"], 0),
-        "R-hat, NUTS": tables.fixed(nuts["r_hat"], 3),
-        "R-hat, Gibbs": tables.fixed(gibbs["r_hat"], 3),
-        "difference": tables.fixed(tables.sampler_gaps(nuts, gibbs), 1),
-    }
-    return pd.DataFrame(columns, index=nuts.index)
+def _first_steps(race: RaceContent) -> Image | None:
+    alt = "Each sampler's first steps over two parameters, drawn on the posterior"
+    return _image(race.plot, alt) if len(race.table) > 1 else None
