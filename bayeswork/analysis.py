@@ -17,6 +17,7 @@ import xarray as xr
 from bayeswork.assess import criteria
 from bayeswork.assess.curve import fitted_curve
 from bayeswork.assess.disagreement import disagreements
+from bayeswork.assess.effects import effects, signs
 from bayeswork.assess.predictive import PredictiveCheck, check
 from bayeswork.assess.race import Race, race
 from bayeswork.errors import BayesworkError, Finding, ModelError, listed
@@ -138,12 +139,14 @@ class Analysis(Displayed):
         libraries = ("bayeswork", "pymc", "arviz", "jax", "blackjax")
         content = ReportContent(
             title=title,
+            lead=signs(self.fits, self.summary()),
             findings=self.findings,
             summary=self.summary(),
             headlines={method: fit.headline() for method, fit in self.fits.items()},
             skipped=self.skipped,
             trees=self.trees,
             curve=self.curve,
+            effects=effects(self.fits),
             check=None
             if self.check is None
             else CheckContent(

@@ -1,8 +1,11 @@
 """The command line: right numbers, clean JSON, and one clear message for each mistake."""
 
+import html
 import inspect
 import json
 import math
+import shlex
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -38,7 +41,9 @@ def folder(tmp_path, monkeypatch):
 
 
 def analyze(arguments):
-    return CliRunner().invoke(cli.main, ["analyze", *arguments.split()], catch_exceptions=False)
+    return CliRunner().invoke(
+        cli.main, ["analyze", *shlex.split(arguments)], catch_exceptions=False
+    )
 
 
 def strict(text):
@@ -162,6 +167,13 @@ def test_a_potential_counts_only_as_likelihood(role, rate):
         ("linear --potential a=both", "NAME=prior or NAME=likelihood"),
         ("linear --potential a=prior", "no Potential called 'a'"),
         ("linear --report absent/out.html", "Cannot write"),
+        ("'y ~ 1'", "Pass a file with --data"),
+        ("'Y ~ 1' --data counts.csv", "Did you mean 'y'?"),
+        ("'y ~ 1' --data counts.csv --sheet one", "not a workbook"),
+        ("'y ~ 1' --data counts.csv --levels y", "COLUMN=A,B,C"),
+        ("'y ~ 1' --data counts.csv --report counts.csv", "overwrite the input"),
+        ("linear --family poisson", "Only a formula"),
+        ("linear --scheduler ''", "needs an address"),
         ("linear --report .", "is a directory"),
         ("counts.py --report counts.py", "overwrite the input"),
         ("counts.py --data counts.csv --report ./counts.csv", "overwrite the input"),
@@ -209,6 +221,70 @@ def test_a_mistake_in_the_data(content, observed, message):
     Path("counts.py").write_text(COUNTS.replace('data["y"]', observed))
     Path("counts.csv").write_text(content)
     assert message in refusal("counts.py --data counts.csv")
+
+
+BIRTHS = "\ufeffBirths, 1986\r\n\r\n bébé ;poids;$site$ <b>\r\n" + "".join(
+    f"{low};{weight};{site}\r\n"
+    for low, weight, site in zip(
+        ["no", "yes", "no", "no", "yes", "yes", "no", "yes", "no", "yes"],
+        ["1,5", "2,5", "3", "0,5", "2", "4", "", "1", "2,5", "3,5"],
+        ["[b]a", "[b]a", "c", "c ", "c", "[b]a", "c", "c", "[b]a", "c"],
+        strict=True,
+    )
+)
+
+
+def test_a_formula_and_a_file_as_saved_give_tables_and_a_report():
+    Path("births.csv").write_bytes(BIRTHS.encode())
+    result = analyze(
+        "'bébé ~ poids + `$site$ <b>`' --data births.csv --family binomial --methods mle "
+        "--prior 'poids=Normal(0, sigma=7)' --levels '$site$ <b>=c' --report out.html"
+    )
+    assert result.exit_code == 0, result.stderr
+    page = html.unescape(raw := Path("out.html").read_text())
+    assert "<b>" not in raw
+    for text in (result.stdout, page):
+        assert "$site$ <b>[[b]a]" in text
+        assert "1 of 10 rows were left out" in text
+        assert "bébé is 'yes'" in text
+        assert "'c' for $site$ <b>" in text
+        assert "poids ~ Normal(mu=0, sigma=7)" in text
+    assert "leave the sign open for poids and $site$ <b>[[b]a]." in page
+    assert "bébé against poids, with $site$ <b> = c." in page
+
+
+@pytest.mark.parametrize("kind", ["residual", "wild", "bayesian"])
+def test_each_kind_of_bootstrap(kind):
+    options = f"--methods bootstrap --bootstrap-kind {kind} --bootstrap-draws 400 --seed 1"
+    found = results(f"'y ~ 1' --data counts.csv {options}")
+    assert found["fits"]["bootstrap"]["kind"] == kind
+    variance = 3.5 / (5 if kind == "bayesian" else 4)
+    assert found["summary"][0]["se"] == pytest.approx(math.sqrt(variance), rel=0.12)
+
+
+def test_a_scheduler_needs_dask(monkeypatch):
+    monkeypatch.setitem(sys.modules, "distributed", None)
+    assert "bayeswork[dask]" in refusal("linear --scheduler tcp://127.0.0.1:1")
+
+
+@pytest.mark.slow
+def test_a_cluster_gives_the_local_answer_and_a_dead_one_says_so(monkeypatch):
+    from distributed import LocalCluster
+
+    monkeypatch.setattr("bayeswork.cli.cluster.SECONDS", 2)
+    command = "'y ~ 1' --data counts.csv --methods bootstrap --bootstrap-draws 200 --seed 1"
+    with LocalCluster(n_workers=0, host="127.0.0.1", dashboard_address=None) as cluster:
+        remote = f"{command} --scheduler {cluster.scheduler_address}"
+        assert "has no workers" in refusal(remote)
+        cluster.scale(1)
+        cluster.wait_for_workers(1)
+        found, local = (results(each)["summary"][0]["se"] for each in (remote, command))
+        assert found == pytest.approx(local, rel=1e-9)
+        assert cluster.scheduler.n_tasks > 0
+    with socket.socket() as silent:
+        silent.bind(("127.0.0.1", 0))
+        address = f"tcp://127.0.0.1:{silent.getsockname()[1]}"
+        assert "No Dask scheduler answers" in refusal(f"{command} --scheduler {address}")
 
 
 def test_a_bug_in_bayeswork_keeps_its_traceback(monkeypatch):

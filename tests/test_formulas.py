@@ -13,6 +13,7 @@ from bambi.defaults.families import BUILTIN_FAMILIES
 from scipy import stats
 
 import bayeswork as bw
+from bayeswork.assess.effects import effects
 from bayeswork.formulas import on_same_rows
 from bayeswork.graph.compiled import as_pymc, read
 from bayeswork.graph.interpret import python_function
@@ -95,6 +96,17 @@ def test_an_interaction_and_an_offset_match_statsmodels(data):
     assert list(ours.index) == ["Intercept", "f[b]", "f[c]", "z", "f:z[b]", "f:z[c]"]
     np.testing.assert_allclose(ours["estimate"], theirs.params, atol=1e-7)
     np.testing.assert_allclose(ours["se"], theirs.bse, rtol=1e-5)
+
+
+def test_predictions_and_the_reports_curves_match_statsmodels(data):
+    text = "y ~ bs(x, df=4) + f"
+    fit, theirs = bw.mle(bw.formula(text, data)), smf.ols(text, data).fit()
+    curve, levels = effects({"mle": fit})
+    for effect, held in ((curve, {"f": data["f"].mode()[0]}), (levels, {"x": data["x"].median()})):
+        new = pd.DataFrame({effect.predictor: effect.bands["x"], **held})
+        expected = theirs.get_prediction(new)
+        np.testing.assert_allclose(effect.bands["mean"], expected.predicted_mean, rtol=1e-6)
+        np.testing.assert_allclose(effect.bands["se"], expected.se_mean * np.sqrt(53 / N), 1e-4)
 
 
 @pytest.mark.parametrize("make", [bw.formula, bmb.Model])
@@ -198,9 +210,9 @@ def test_effects_in_one_pair_of_brackets_are_correlated(data):
     assert not any("corr" in name for name in bw.formula("y ~ (1|g) + (0 + x|g)", data).named_vars)
     model = bw.formula("y ~ (x + z|g)", data)
     values = somewhere(model) | {"1+x+z|g_offset": np.eye(6, 3)}
-    effects = np.array([mean_of(model, values, f"{name}|g") for name in "1xz"])
+    u = np.array([mean_of(model, values, f"{name}|g") for name in "1xz"])
     sd = np.array([values[f"{name}|g_sigma"] for name in "1xz"])
-    correlation = effects @ effects.T / np.outer(sd, sd)
+    correlation = u @ u.T / np.outer(sd, sd)
     np.testing.assert_allclose(np.diag(correlation), 1)
     reported = mean_of(model, values, "1+x+z|g_corr")
     np.testing.assert_allclose(reported, correlation[np.triu_indices(3, 1)])
@@ -257,8 +269,8 @@ def test_new_rows_bring_their_own_trials(data):
         ("x", {"x": ["5"]}, "must hold numbers"),
         ("log(x)", {"x": [0]}, r"log\(x\) is undefined"),
         ("I(x - np.mean(x))", {"x": [1]}, "depends on all the rows"),
-        ("(1|g)", {"g": [9]}, "new_groups=True"),
-        ("(1|g)", {"x": [1]}, "new_groups=True"),
+        ("(1|g)", {"g": [9]}, "groups='new'"),
+        ("(1|g)", {"x": [1]}, "groups='new'"),
     ],
 )
 def test_new_rows_that_cannot_be_predicted(data, right, new, cause):

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from bayeswork.cli import console, options, outputs, sources
+from bayeswork.cli import cluster, console, options, outputs, sources
 
 if TYPE_CHECKING:
     from bayeswork.analysis import Analysis
@@ -41,8 +41,9 @@ FACTS = (
 @click.option(
     "--bootstrap-kind",
     type=click.Choice(options.BOOTSTRAP_KINDS),
-    help="The default is cases, if the model has rows.",
+    help="The default is cases if the model has independent units, and otherwise parametric.",
 )
+@cluster.scheduler
 @options.potentials
 def analyze_model(
     name: str, data: Path | None, sheet: str | None, report: Path | None, as_json: bool, **rest: Any
@@ -62,7 +63,10 @@ def analyze_model(
             sources.refuse_formula_options(**settings)
         report = outputs.checked(report, "HTML", [*source.inputs, data])
 
-        with console.stdout_to_stderr() if as_json else nullcontext():
+        with (
+            console.stdout_to_stderr() if as_json else nullcontext(),
+            cluster.executor(rest.pop("scheduler")) as executor,
+        ):
             table = sources.table_of(data, sheet)
             model = source.build(table)
             has_gibbs = "gibbs" in (rest["methods"] or options.METHODS)
@@ -71,7 +75,7 @@ def analyze_model(
             from bayeswork.analysis import analyze
 
             with source.locating_errors():  # the methods call the user's own densities and Ops
-                analysis = analyze(model, conditionals, **rest)
+                analysis = analyze(model, conditionals, executor=executor, **rest)
         analysis = replace(analysis, findings=source.findings(table) + analysis.findings)
         outputs.deliver(
             partial(show, analysis, as_json, with_model=isinstance(source, sources.Formula)),

@@ -9,7 +9,7 @@ import click
 
 # The core has these too, but asking it would import PyMC.
 METHODS = ("mle", "bootstrap", "nuts", "gibbs")
-BOOTSTRAP_KINDS = ("cases", "parametric")
+BOOTSTRAP_KINDS = ("cases", "parametric", "residual", "wild", "bayesian")
 
 MAX_COUNT = 10**7  # more is a slip of the finger, and would fill the memory
 INPUT = click.Path(exists=True, dir_okay=False, path_type=Path)

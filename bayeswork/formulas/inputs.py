@@ -78,7 +78,7 @@ def _like(
     """A training column with the new rows' values beneath it, of the same type."""
     name = str(old.name)
     if name not in new and not may_be_new:
-        hint = " To ask about new groups, pass new_groups=True." if is_group else ""
+        hint = " To ask about new groups, pass groups='new'." if is_group else ""
         raise ModelError(f"The new data have no column {name!r}.{nearest(name, new)}{hint}", [name])
     values = new[name] if name in new else pd.Series(None, new.index, object)
     if values.isna().any() and not may_be_new:
@@ -104,7 +104,7 @@ def _like(
 
 def _unseen(name: str, level: str, is_group: bool, known: list[str] | None = None) -> ModelError:
     advice = (
-        "To ask about new groups, pass new_groups=True."
+        "To ask about new groups, pass groups='new'."
         if is_group
         else f"It has no coefficient. The levels are {listed(map(repr, known or []), 20)}."
     )

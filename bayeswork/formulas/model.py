@@ -1,7 +1,7 @@
 """The PyMC model of a formula."""
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
+from dataclasses import dataclass
 from html import escape
 from typing import Any
 
@@ -13,9 +13,36 @@ from bayeswork.errors import Finding, ModelError
 from bayeswork.formulas import families, inputs, notes
 from bayeswork.formulas.build import build
 from bayeswork.formulas.design import Design
+from bayeswork.formulas.profiles import Profile, profiles
 
 #: Families whose groups may be single rows, since nothing else in them can absorb the effects.
 WITHOUT_SPREAD = ("poisson", "binomial", "zero_inflated_poisson", "zero_inflated_binomial")
+
+
+@dataclass(frozen=True, eq=False)
+class AtNewData:
+    """Gives a formula's model at other rows. A fit keeps this, so it must not hold the model."""
+
+    design: Design
+
+    def __call__(self, frame: pd.DataFrame, *, new_groups: bool = False) -> "FormulaModel":
+        """The same model at new rows, with a placeholder for the response.
+
+        With `new_groups`, a group that is unseen or not given stands for one of the known groups.
+        """
+        return _built(self.design, inputs.at_new_rows(self.design, frame, new_groups), [])
+
+    def coefficients(self) -> list[str]:
+        """The terms whose coefficients' signs mean something, as a spline's do not."""
+        terms = [term for each in self.design.predictors.values() for term in each.fixed]
+        bases = {
+            t.name for t in terms for c in t.components if c.kind == "numeric" and c.value.ndim > 1
+        }
+        return [term.name for term in terms if term.name not in bases]
+
+    def profiles(self, most: int) -> list[Profile]:
+        """Rows that vary one predictor at a time."""
+        return profiles(self.design, most)
 
 
 class FormulaModel(pm.Model):
@@ -24,16 +51,9 @@ class FormulaModel(pm.Model):
     design: Design
     #: The rows left out, the event and the baseline levels.
     findings: list[Finding]
-    #: What `bw.formula` was called with, and which rows were complete; None for Bambi's model.
+    #: What `bw.formula` was called with; None for Bambi's model.
     recipe: Any = None
-
-    @property
-    def at_new_data(self) -> Callable[..., "FormulaModel"]:
-        """`at_new_data(frame)` is the same model at new rows, with a placeholder for the response.
-
-        With `new_groups=True`, a group that is unseen or not given stands for a known one.
-        """
-        return partial(_at_new_data, self.design)  # a bound method would keep the model alive
+    at_new_data: AtNewData
 
     def __repr__(self) -> str:
         return notes.description(self.design)
@@ -63,13 +83,9 @@ def model_of(design: Design, findings: Sequence[Finding]) -> FormulaModel:
     return _built(design, training, [*findings, *notes.coding_findings(design)])
 
 
-def _at_new_data(design: Design, frame: pd.DataFrame, *, new_groups: bool = False) -> FormulaModel:
-    return _built(design, inputs.at_new_rows(design, frame, new_groups), [])
-
-
 def _built(design: Design, at: inputs.Inputs, findings: list[Finding]) -> FormulaModel:
     model = FormulaModel(model=None)
-    model.design, model.findings = design, findings
+    model.design, model.findings, model.at_new_data = design, findings, AtNewData(design)
     # PyMC gives each instance its own, which show the graph in place of the priors.
     model.str_repr, model._repr_latex_ = model._text, None
     with model, np.errstate(all="ignore"):

@@ -22,6 +22,19 @@ class Curve:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
+class Effect:
+    """A formula's fit along one of its predictors."""
+
+    response: str
+    predictor: str
+    caption: str
+    #: A row for each `method` and value `x` of the predictor, with a prediction's columns.
+    bands: pd.DataFrame
+    #: The data as `x` and `y`; empty unless both are numbers.
+    points: pd.DataFrame
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
 class CheckContent:
     """A predictive check. The fields are those of `PredictiveCheck`."""
 
@@ -48,6 +61,8 @@ class ReportContent:
     """Everything on a report's page. Mappings are keyed by method unless they say otherwise."""
 
     title: str
+    #: The result in a sentence or two, where the model says what its parameters mean.
+    lead: str = ""
     findings: Sequence[Finding]
     summary: pd.DataFrame
     headlines: Mapping[str, str]
@@ -55,6 +70,7 @@ class ReportContent:
     #: Of one (chain, draw) shape, so that ArviZ can overlay them.
     trees: Mapping[str, xr.DataTree]
     curve: Curve | None
+    effects: Sequence[Effect] = ()
     check: CheckContent | None
     criteria: pd.DataFrame
     race: RaceContent | None

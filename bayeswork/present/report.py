@@ -8,13 +8,15 @@ from functools import partial
 
 import jinja2
 import matplotlib.style
+import pandas as pd
 from matplotlib.figure import Figure
 
 from bayeswork.errors import listed
 from bayeswork.present import canvas, plots, tables
-from bayeswork.present.content import CheckContent, RaceContent, ReportContent
+from bayeswork.present.content import CheckContent, Effect, RaceContent, ReportContent
+from bayeswork.present.prediction_plot import predictions
 
-MAX_PANELS, MAX_RESPONSES = 18, 4
+MAX_PANELS, MAX_RESPONSES, MAX_LATENT = 18, 4, 8
 DPI = 150
 
 
@@ -38,10 +40,12 @@ def render(content: ReportContent) -> str:
             estimates=tables.side_by_side(content.summary),
             overlay=_overlay(content),
             curve=_curve(content),
+            effects=list(map(_effect, content.effects)),
             check=check and tables.formatted_check(check.summary),
             check_images=_responses(check) if check else [],
             histograms=check and _histograms(check),
             criteria=tables.formatted_criteria(content.criteria),
+            samplers=content.race and _samplers(content.race, content.summary),
             first_steps=content.race and _first_steps(content.race),
         )
 
@@ -84,6 +88,14 @@ def _curve(content: ReportContent) -> Image | None:
     return _image(partial(plots.curve, curve), alt)
 
 
+def _effect(effect: Effect) -> Image:
+    along = effect.bands.drop_duplicates("row")["x"].rename(effect.predictor)
+    bands = effect.bands.set_index(["method", "row"])
+    points = None if effect.points.empty else effect.points.set_index("x")["y"]
+    plot = partial(predictions, bands, along, points, effect.response, canvas.PROB)
+    return _image(plot, effect.caption)
+
+
 def _responses(check: CheckContent) -> list[Image]:
     return [
         _image(
@@ -99,6 +111,12 @@ def _histograms(check: CheckContent) -> Image:
         partial(plots.statistics, check.replicated.iloc[:, :MAX_PANELS], check.summary["observed"]),
         "A histogram of each statistic over the replicates, with its observed value marked",
     )
+
+
+def _samplers(race: RaceContent, summary: pd.DataFrame) -> pd.DataFrame:
+    """The parameters' rows, and a few of what may be thousands of latent variables'."""
+    is_latent = ~race.table.index.isin(summary.index.unique("parameter"))
+    return race.table[~is_latent | (is_latent.cumsum() <= MAX_LATENT)]
 
 
 def _first_steps(race: RaceContent) -> Image | None:
