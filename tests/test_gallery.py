@@ -4,8 +4,11 @@ from importlib import import_module
 
 import numpy as np
 import pytest
+from scipy import special
 
 import bayeswork as bw
+from bayeswork import models
+from bayeswork.models import changepoint
 from cases import ANSWERS, codes
 
 pytestmark = pytest.mark.slow
@@ -36,3 +39,31 @@ def test_every_method_answers_in_one_unit(name, case, unit, tmp_path):
         mle, nuts = (table.xs(method, level="method") for method in ("mle", "nuts"))
         assert (np.abs(nuts["estimate"] - mle["estimate"]) < mle["se"]).all()
     assert unit in analysis.report(tmp_path / "report.html").read_text()
+
+
+@pytest.mark.parametrize("name", ["mixture", "hierarchical", "eight_schools"])
+def test_the_hand_written_conditionals_pass_and_agree_with_nuts(name):
+    module = import_module(f"bayeswork.models.{name}")
+    model = module.build()
+    by_hand = bw.gibbs(model, module.conditionals(model), draws=500, tune=50, random_seed=0)
+    assert all(how.startswith("hand-written") for how in by_hand.steps.values())
+    table = bw.race(bw.nuts(model, random_seed=0), by_hand).summary()
+    assert (table[["gap", "sd_gap"]].abs() < 4).all(axis=None)
+
+
+def test_every_sampler_finds_the_changepoints_exact_posterior():
+    counts = models.load("coal")["disasters"].to_numpy()
+    years, before = np.arange(1, 111), np.cumsum(counts)[:-1]
+    alphas = changepoint.A + np.array([before, 191 - before])
+    betas = changepoint.B + np.array([years, 111 - years])
+    weights = special.softmax((special.gammaln(alphas) - alphas * np.log(betas)).sum(axis=0))
+    model = changepoint.build()
+    for fit in (
+        bw.nuts(model, random_seed=0),
+        bw.gibbs(model, random_seed=0),
+        bw.gibbs(model, changepoint.conditionals(model), tune=50, random_seed=0),
+    ):
+        table, drawn = fit.summary().loc[["early", "late"]], fit.tree["posterior"]["change"]
+        assert (np.abs(table["estimate"] - alphas / betas @ weights) < 4 * table["mcse_mean"]).all()
+        shares = np.bincount(drawn.to_numpy().ravel() - 1852, minlength=110) / drawn.size
+        np.testing.assert_allclose(shares, weights, atol=0.025)

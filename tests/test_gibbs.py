@@ -1,11 +1,16 @@
+import re
+
+import arviz_stats as az
+import cloudpickle
 import numpy as np
 import pandas as pd
 import pymc as pm
 import pytest
-from scipy import stats
+from scipy import special, stats
 
 import bayeswork as bw
 from bayeswork.models import exponential, linear
+from bayeswork.numerics import exchange
 from cases import FIVE, LINE_X, LINE_Y, codes
 
 N = len(FIVE)
@@ -96,7 +101,7 @@ def test_a_malformed_conditional_is_explained(normal_model, conditional, complai
         bw.gibbs(normal_model, RIGHT | {"mu": conditional})
 
 
-def test_every_variable_needs_exactly_one_conditional(normal_model):
+def test_a_conditional_of_no_variable_is_refused(normal_model):
     with pytest.raises(bw.ConditionalError, match="conditional for nu"):
         bw.gibbs(normal_model, RIGHT | {"nu": RIGHT["mu"]})
 
@@ -149,3 +154,181 @@ def test_one_at_a_time_updates_on_a_ridge_are_reported():
         "b": lambda a, y: pm.Normal.dist(x @ (y - a) / (x @ x), 0.3 / np.sqrt(x @ x)),
     }
     assert {"high_r_hat", "low_ess"} <= set(codes(bw.gibbs(model, conditionals, random_seed=0)))
+
+
+def normal_draw(variance, y, rng, **slip):
+    return rng.normal(*mu_moments(variance, y, **slip))
+
+
+NUMPY = {
+    "mu": lambda variance, y, rng: normal_draw(variance, y, rng),
+    "variance": lambda mu, y, rng: scale(mu, y) / rng.gamma(2 + N / 2),
+}
+WRONG_DRAWS = {
+    "n for n/2": ("variance", lambda mu, y, rng: scale(mu, y) / rng.gamma(2 + N)),
+    "shape off by a half": ("variance", lambda mu, y, rng: scale(mu, y) / rng.gamma(1.5 + N / 2)),
+    "rate for scale": ("variance", lambda mu, y, rng: 1 / rng.gamma(2 + N / 2, scale(mu, y))),
+    "sd for variance": ("variance", lambda mu, y, rng: NUMPY["variance"](mu, y, rng) ** 0.5),
+    "negative": ("variance", lambda rng: rng.normal()),
+    "prior dropped": (
+        "mu",
+        lambda variance, y, rng: normal_draw(variance, y, rng, prior_precision=0),
+    ),
+    "too narrow": (
+        "mu",
+        lambda variance, y, rng: np.clip(normal_draw(variance, y, rng), 11.8, 12.8),
+    ),
+    "wrong tails": (
+        "mu",
+        lambda variance, y, rng: np.dot(mu_moments(variance, y), [1, rng.laplace() / 2**0.5]),
+    ),
+    "no noise": ("mu", lambda variance, y, rng: mu_moments(variance, y)[0]),
+    "own generator": (
+        "mu",
+        lambda variance, y, rng: normal_draw(variance, y, np.random.default_rng()),
+    ),
+}
+
+
+@pytest.mark.parametrize("slip", WRONG_DRAWS)
+def test_a_wrong_numpy_conditional_is_refused_by_name(normal_model, slip):
+    name, conditional = WRONG_DRAWS[slip]
+    with pytest.raises(bw.ConditionalError, match=f"conditional of {name} is wrong"):
+        bw.gibbs(normal_model, {name: conditional})
+
+
+def test_a_refusal_shows_the_claimed_conditional_beside_the_true_one(normal_model):
+    with pytest.raises(bw.ConditionalError) as error:
+        bw.gibbs(normal_model, {"variance": WRONG["n for n/2"][1]})
+    pattern = r"mu = (\S+):\n.*claimed mean (\S+),.*true mean about (\S+),.*\n.*InverseGamma, "
+    found = re.search(pattern + r"with alpha = (\S+), beta = (\S+)\.", str(error.value))
+    mu, claimed, true, alpha, beta = map(float, found.groups())
+    assert (alpha, beta) == pytest.approx((4.5, scale(mu, FIVE)), rel=0.01)
+    assert (claimed, true) == pytest.approx((beta / 6, beta / 3.5), rel=0.08)
+
+
+def test_numpy_and_derived_conditionals_mix_and_a_seed_repeats_them(normal_model):
+    fit, again = (
+        bw.gibbs(normal_model, {"variance": NUMPY["variance"]}, tune=20, random_seed=1)
+        for _ in "12"
+    )
+    assert fit.steps == {"variance": "hand-written NumPy function", "mu": "derived Normal"}
+    assert fit.tree.equals(again.tree)
+    long = bw.gibbs(normal_model, RIGHT, draws=20_000, random_seed=0).summary()
+    assert (np.abs(fit.summary() - long)["estimate"] < 4 * fit.summary()["mcse_mean"]).all()
+
+
+def test_the_statistical_check_keeps_its_level_and_has_power():
+    def chance(shift, seed):
+        rng = np.random.default_rng(seed)
+        pilot, sample = rng.gamma(0.5, size=(2, 400, 2)) * (1 + shift)
+        logp = lambda x: stats.gamma.logpdf(x, 0.5).sum(axis=1)  # noqa: E731
+        moved = exchange.walked(logp, sample, pilot, np.zeros(2, bool), np.ones(2, bool), rng)[0]
+        t, tests = exchange.asymmetry(sample, moved)
+        return 2 * tests * np.exp(-(t**2) / 2)
+
+    assert np.mean([chance(0, seed) < 0.1 for seed in range(100)]) <= 0.1
+    assert all(chance(1, seed) < 0.01 for seed in range(10))
+
+
+@pytest.fixture(scope="module")
+def line_block():
+    X = np.column_stack([LINE_X**0, LINE_X])
+    with pm.Model() as model:
+        pm.Normal("y", pm.Flat("a") + pm.Flat("b") * LINE_X, 0.3, observed=LINE_Y)
+    return model, np.linalg.lstsq(X, LINE_Y)[0], 0.09 * np.linalg.inv(X.T @ X)
+
+
+def test_a_block_may_be_one_vector_or_a_chain_of_distributions_or_a_draw(line_block):
+    model, mean, cov = line_block
+
+    def chained():
+        b = pm.Normal.dist(mean[1], cov[1, 1] ** 0.5)
+        return pm.Normal.dist((LINE_Y - b * LINE_X).mean(), 0.3 / 6**0.5), b
+
+    root = np.linalg.cholesky(cov)
+    for block in (
+        lambda: pm.MvNormal.dist(mean, cov),
+        chained,
+        lambda rng: tuple(mean + root @ rng.normal(size=2)),
+    ):
+        fit = bw.gibbs(model, {("a", "b"): block}, tune=0, random_seed=0)
+        sample = fit.tree["posterior"].to_dataset().to_dataarray().to_numpy().reshape(2, -1)
+        white = np.linalg.solve(root, sample - mean[:, None])
+        np.testing.assert_allclose(white @ white.T / 4000, np.eye(2), atol=0.08)
+        assert fit.steps["a"].endswith("jointly with b")
+
+
+def test_a_block_that_ignores_its_correlation_is_refused(line_block):
+    model, mean, cov = line_block
+    sds = np.sqrt(np.diag(cov))
+    for block in (lambda: pm.Normal.dist(mean, sds), lambda rng: rng.normal(mean, sds)):
+        with pytest.raises(bw.ConditionalError, match="conditional of a and b is wrong"):
+            bw.gibbs(model, {("a", "b"): block})
+    with pytest.raises(bw.ConditionalError, match="more than one conditional for a"):
+        bw.gibbs(model, {("a", "b"): block, "a": block})
+
+
+def bounded_model():
+    """`inner` is stored relative to `end`, so a step on `end` must store it anew."""
+    with pm.Model() as model:
+        end = pm.Pareto("end", 6, 1)
+        pm.Normal("y", pm.Uniform("inner", 0, end), 1, observed=pm.Data("seen", [2.0, 3.0]))
+    return model, lambda inner: pm.Pareto.dist(7, pm.math.maximum(inner, 1))
+
+
+def test_a_gibbs_step_handles_transforms_and_can_be_pickled():
+    model, conditional = bounded_model()
+    step = cloudpickle.loads(cloudpickle.dumps(bw.GibbsStep("end", conditional, model=model)))
+    step.setup_chain(np.random.default_rng(0), 0, 500)
+    point = {"end_interval__": np.log(np.array(3.0)), "inner_interval__": np.array(0.0)}  # 4 and 2
+    points = pd.DataFrame([step.step(point)[0] for _ in range(500)], dtype=float)
+    assert list(points) == list(point)
+    end = 1 + np.exp(points["end_interval__"])
+    np.testing.assert_allclose(end * special.expit(points["inner_interval__"]), 2)
+    assert stats.kstest(end, stats.pareto(7, scale=2).cdf).pvalue > 0.01
+
+    with model:
+        step = bw.GibbsStep(model["end"], conditional)
+        pm.set_data({"seen": [1.0, 1.0]})
+        with pytest.raises(bw.ConditionalError, match="data seen changed"):
+            step.setup_chain(np.random.default_rng(0), 0, 500)
+        with pytest.raises(bw.ConditionalError, match="conditional of end is wrong"):
+            bw.GibbsStep("end", lambda inner: pm.Pareto.dist(6, pm.math.maximum(inner, 1)))
+
+
+@pytest.mark.slow
+def test_gibbs_steps_run_beside_pymcs_nuts_on_two_cores(normal_model):
+    exact = bw.gibbs(normal_model, draws=50_000, random_seed=0).summary()
+    options = {"draws": 2000, "tune": 300, "chains": 2, "cores": 2, "random_seed": 0, "quiet": True}
+    with normal_model:
+        for steps in (
+            [bw.GibbsStep("variance", RIGHT["variance"])],
+            [bw.GibbsStep(name, conditional) for name, conditional in NUMPY.items()],
+        ):
+            table = az.summary(pm.sample(step=steps, **options), round_to="none").loc[exact.index]
+            assert (np.abs(table["mean"] - exact["estimate"]) < 4 * table["mcse_mean"]).all()
+            assert (np.abs(table["sd"] - exact["se"]) < 4 * table["mcse_sd"]).all()
+
+
+@pytest.mark.slow
+def test_numpy_labels_pass_though_they_underflow_far_from_the_data():
+    y = np.random.default_rng(0).normal(np.repeat([100, 103], 40))
+    with pm.Model() as model:
+        z = pm.Bernoulli("z", pm.Beta("w", 1, 1), shape=80)
+        pm.Normal("y", pm.Normal("mu", 0, 100, shape=2)[z], 1, observed=y)
+
+    def labels(w, mu, y, rng):
+        low, high = np.exp(-((y - mu[:, None]) ** 2) / 2)
+        return rng.binomial(1, w * high / (w * high + (1 - w) * low))
+
+    def means(z, y, rng):
+        precision = np.bincount(z, minlength=2) + 1e-4
+        return rng.normal(np.bincount(z, y, 2) / precision, precision**-0.5)
+
+    fit = bw.gibbs(model, {"z": labels, "mu": means}, draws=200, tune=50, random_seed=0)
+    np.testing.assert_allclose(fit.estimate["mu"], y.reshape(2, 40).mean(axis=1), atol=0.5)
+    bw.GibbsStep("z", labels, model=model)
+    slip = {"z": lambda w, mu, y, rng: labels(w / (2 - w), mu, y, rng)}
+    with pytest.raises(bw.ConditionalError, match="conditional of z is wrong"):
+        bw.gibbs(model, slip)

@@ -156,11 +156,11 @@ def test_posterior_draws_come_back_in_one_order_from_either_sampler():
     gibbs = bw.gibbs(
         model, {"mu": means, "z": labels}, chains=6, draws=400, tune=200, random_seed=0
     )
-    for fit in (bw.nuts(model, random_seed=0), gibbs):
+    for fit in (bw.nuts(model, random_seed=0), gibbs, bw.gibbs(model, random_seed=0)):
         np.testing.assert_allclose(fit.estimate["mu"], [0.7514, 5.9981], atol=0.025)
         np.testing.assert_allclose(fit.se["mu"], 0.25, rtol=0.06)
         assert "high_r_hat" not in codes(fit)
-    close(gibbs.estimate["z"], [0] * 4 + [1] * 4, 2)
+        close(fit.estimate["z"], [0] * 4 + [1] * 4, 2)
 
 
 def test_components_with_fixed_unequal_weights_are_not_reordered():

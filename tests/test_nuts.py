@@ -5,6 +5,7 @@ import pytest
 from scipy import stats
 
 import bayeswork as bw
+from bayeswork.numerics.whitening import Scale, improved
 from cases import FIVE, LINE_X, LINE_Y, codes, with_intercept
 
 
@@ -26,7 +27,10 @@ def test_a_skewed_posterior_has_its_exact_law(skewed):
     assert_mean_and_sd(fit, exact.mean(), exact.std())
     np.testing.assert_allclose(exact.cdf(fit.interval()["rate"]), [0.025, 0.975], atol=0.007)
     lower, upper = fit.interval(0.9, "hdi")["rate"].to_numpy()
-    assert exact.pdf(lower) == pytest.approx(exact.pdf(upper), abs=0.08)
+    tails = np.linspace(0, 0.1, 1000)
+    shortest = (exact.ppf(tails + 0.9) - exact.ppf(tails)).min()  # 7% below the equal-tailed one
+    assert upper - lower == pytest.approx(shortest, rel=0.03)
+    assert exact.cdf(upper) - exact.cdf(lower) == pytest.approx(0.9, abs=0.01)
     assert fit.findings == []
 
 
@@ -74,10 +78,14 @@ def test_warm_up_finds_the_scale_when_the_mode_has_no_curvature():
     assert fit.tree["sample_stats"]["n_steps"].mean() < 20
 
 
-def test_a_funnel_is_reported():
+def test_a_funnel_is_sampled_in_its_non_centred_form():
     with pm.Model() as model:
-        pm.Normal("x", 0, pm.math.exp(pm.Normal("v", 0, 3)), shape=9)
-    assert {"high_r_hat", "low_ess"} <= set(codes(bw.nuts(model, random_seed=0)))
+        pm.Normal("x", 1, pm.math.exp(pm.Normal("v", 0, 3) / 2), shape=9)
+    fit = bw.nuts(model, random_seed=0)
+    assert (fit.steps, fit.findings) == ({"v": "NUTS", "x": "NUTS, non-centred"}, [])
+    v, x = (fit.tree["posterior"][name].to_numpy()[:, ::2] for name in ("v", "x"))
+    assert stats.kstest(v.ravel(), stats.norm(0, 3).cdf).pvalue > 0.001
+    assert stats.kstest(((x[..., 0] - 1) / np.exp(v / 2)).ravel(), "norm").pvalue > 0.001
 
 
 def test_chains_start_in_each_mode_so_that_r_hat_can_tell():
@@ -93,3 +101,59 @@ def test_divergences_are_counted():
     fit = bw.nuts(model, random_seed=0)
     assert fit.divergences == fit.tree["sample_stats"]["diverging"].sum() > 0
     assert "divergences" in codes(fit)
+
+
+def test_a_posterior_against_the_bound_of_a_wide_uniform_does_not_diverge():
+    with pm.Model() as model:
+        pm.Normal("y", pm.Uniform("mu", -1000, 1000), 1, observed=[999.5, 1000.5, 1001, 999])
+    exact = stats.truncnorm(-np.inf, 0, 1000, 0.5)
+    for seed in range(3):
+        fit = bw.nuts(model, draws=2000, random_seed=seed)
+        assert_mean_and_sd(fit, exact.mean(), exact.std())
+        assert fit.divergences == 0
+
+
+def test_a_few_ridges_among_many_parameters_are_found():
+    rng = np.random.default_rng(0)
+    sds, axes = np.geomspace(0.01, 100, 500), np.linalg.qr(rng.normal(size=(500, 2)))[0]
+    root = sds[:, None] * (np.eye(500) + axes * [30, -0.97] @ axes.T)
+    scale = Scale(sds * rng.uniform(0.5, 2, 500))
+    for _ in range(3):
+        noise = rng.normal(size=(4, 80, 500))
+        gradients = -noise @ np.linalg.solve(
+            root, np.array([scale.times(e) for e in np.eye(500)]).T
+        )
+        scale = improved(scale, noise @ root.T, gradients)
+    found = np.array([scale.times(each) for each in np.eye(500)]).T
+    assert np.linalg.cond(np.linalg.solve(found, root)) < 10  # the best diagonal leaves 1,000
+
+
+@pytest.mark.slow
+def test_a_thousand_effects_in_large_units_agree_with_gibbs():
+    rng, group = np.random.default_rng(0), np.repeat(np.arange(1000), 5)
+    y = 1e6 + 1e4 * (rng.normal(size=1000)[group] + rng.normal(size=5000))
+    with pm.Model() as model:
+        level = pm.Normal("level", pm.Flat("mu"), tau=pm.Gamma("between", 1, 1), shape=1000)
+        pm.Normal("y", level[group], tau=pm.Gamma("within", 1, 1), observed=y)
+    race = bw.race(model, var_names=["mu", "between", "within"], random_seed=0)
+    assert set(race.summary()["verdict"]) == {"agree"}
+    assert race.summary()["ess_nuts"].min() > 1000
+
+
+@pytest.mark.slow
+def test_heavy_tails_have_their_quantiles():
+    with pm.Model() as model:
+        pm.StudentT("x", 2, sigma=[1e-3, 1e3])
+    x = bw.nuts(model, draws=10_000, random_seed=0).tree["posterior"]["x"] / [1e-3, 1e3]
+    shares = [(x < stats.t.ppf(q, 2)).mean(["chain", "draw"]) for q in (0.025, 0.5, 0.975)]
+    np.testing.assert_allclose(np.transpose(shares), [[0.025, 0.5, 0.975]] * 2, atol=0.012)
+
+
+@pytest.mark.slow
+def test_stock_pymc_is_an_independent_reference(skewed):
+    fit = bw.nuts(skewed[0], sampler="pymc", draws=2000, chains=2, random_seed=0)
+    assert_mean_and_sd(fit, 0.75, np.sqrt(3) / 4)
+    assert fit.steps == {"rate": "PyMC's NUTS"}
+    assert "perf_counter_diff" in fit.tree["sample_stats"]
+    with pytest.raises(ValueError, match="sampler must be"):
+        bw.nuts(skewed[0], sampler="stan")

@@ -71,7 +71,7 @@ class _Deriver:
         self.rng, self.terms_at = np.random.default_rng(0), from_python(self.joint.terms)
 
     def steps(self, names: Sequence[str]) -> list[Step]:
-        """Labels go last, so that the first parameters are drawn from dispersed labels."""
+        """Labels go first, so that they start on the side that the priors favour."""
         labels = [name for name in names if name in self.model.space.discrete]
         blocks: list[list[str]] = []
         steps = []
@@ -85,7 +85,7 @@ class _Deriver:
             elif step := self._elementary(name, support):
                 steps.append(step)
         gaussians = [step for block in blocks for step in self._gaussians(block)]
-        steps = [*gaussians, *steps, *map(self._discrete, labels)]
+        steps = [*map(self._discrete, labels), *gaussians, *steps]
 
         # A wrong step could lead the others to states that mean nothing, so drop one at a time.
         while fault := next(faults(self.model, steps, self.states), None):

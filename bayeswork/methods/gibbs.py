@@ -9,18 +9,22 @@ from typing import Any
 import numpy as np
 import pymc as pm
 
-from bayeswork.errors import ConditionalError, Finding, listed
+from bayeswork.errors import ConditionalError, Finding, ModelError, listed
 from bayeswork.graph.compiled import CompiledModel, read
 from bayeswork.graph.conditional import Conditional, block_of
 from bayeswork.graph.joint import joint_of
 from bayeswork.methods.derivation import derive, true_conditional
-from bayeswork.methods.nuts import nuts, states_near_modes, trajectory_findings
+from bayeswork.methods.nuts import MAX_LABELS, nuts, states_near_modes, trajectory_findings
 from bayeswork.methods.options import Initvals, Potentials, Seed, VarNames
 from bayeswork.methods.posterior import posterior_fit, require_chain_lengths
-from bayeswork.methods.starts import dispersed_states
+from bayeswork.methods.starts import (
+    dispersed_states,
+    states_near_the_mass,
+)
 from bayeswork.methods.verification import verify
-from bayeswork.numerics.hamiltonian import MAX_DENSE, tuned_draws
+from bayeswork.numerics.hamiltonian import tuned_draws
 from bayeswork.numerics.sweeps import State, Step, sweep_chains
+from bayeswork.numerics.whitening import MAX_DENSE
 from bayeswork.present.progress import progress
 from bayeswork.results import PosteriorFit
 
@@ -41,7 +45,7 @@ def gibbs(
     draws: int = 1000,
     tune: int = 500,
     chains: int = 4,
-    target_accept: float = 0.9,
+    target_accept: float | None = None,
     var_names: VarNames = None,
     initvals: Initvals = None,
     potentials: Potentials = None,
@@ -61,6 +65,14 @@ def gibbs(
     reading = read(model, potentials)
     requested, joint = reading.quantities(var_names), joint_of(reading)
     rng = np.random.default_rng(random_seed)
+    if (
+        labels := len(reading.space.coordinates(reading.space.discrete))
+    ) * chains * draws > MAX_LABELS:
+        raise ModelError(
+            f"Gibbs keeps every draw of the {labels:,} labels, and the limit is {MAX_LABELS:,} in "
+            "all. Ask for fewer draws, or use NUTS, which sums them out.",
+            reading.space.discrete,
+        )
     if not (steps := steps_of(model, reading, conditionals, initvals)):
         lengths: dict[str, Any] = {"draws": draws, "tune": tune, "chains": chains}
         fit = nuts(
@@ -78,13 +90,16 @@ def gibbs(
     described = {name: _described(step, name) for step in steps for name in step.names}
     rest = [name for name in reading.space.values if name not in described]
     starts = states_near_modes(reading, initvals, chains, rng)
+    if rest:
+        # NUTS cannot leap to the posterior from afar, as a conjugate step can.
+        starts, scale = states_near_the_mass(reading, starts, rng)
+        scale = scale[reading.space.coordinates(rest)]
+        scale = np.diag(scale) if len(scale) <= MAX_DENSE else scale
     with progress("Gibbs", chains * (tune + draws), progressbar) as advance:
         sweeps = sweep_chains(
             steps, joint.rest(rest) if rest else None, starts, joint.cost, rng, advance
         )
         if rest:
-            size = len(reading.space.coordinates(rest))
-            scale = np.eye(size) if size <= MAX_DENSE else np.ones(size)
             stats = tuned_draws(sweeps, scale, tune, draws, target_accept)
             del stats["point"], stats["energy"]  # the other steps change the energy too
         else:

@@ -5,6 +5,7 @@ import warnings
 import weakref
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,21 +16,25 @@ from bayeswork.errors import Finding, ModelError, listed
 from bayeswork.graph.compiled import CompiledModel, read
 from bayeswork.graph.joint import joint_of
 from bayeswork.graph.marginal import MarginalModel, marginal_of
+from bayeswork.graph.noncentred import centred_variables, noncentred
 from bayeswork.methods import mixtures, reporting
 from bayeswork.methods.options import Initvals, Potentials, Seed, VarNames
-from bayeswork.methods.posterior import draws_of, posterior_fit, require_chain_lengths
+from bayeswork.methods.posterior import MIN_ESS, draws_of, posterior_fit, require_chain_lengths
 from bayeswork.methods.starts import (
     dispersed_states,
     feasible_starts,
+    near_the_mass,
     posterior_objective,
     scattered,
+    states_at,
 )
-from bayeswork.numerics.batching import Floats, take
-from bayeswork.numerics.hamiltonian import MAX_DENSE, MAX_TREE_DEPTH, nuts_chains, tuned_draws
+from bayeswork.numerics.batching import Floats
+from bayeswork.numerics.hamiltonian import MAX_TREE_DEPTH, nuts_chains, tuned_draws
 from bayeswork.numerics.objective import Objective
 from bayeswork.numerics.search import Search, explore, ranked, summits_from
 from bayeswork.numerics.summit import Status, Summit
 from bayeswork.numerics.sweeps import State
+from bayeswork.numerics.whitening import MAX_DENSE
 from bayeswork.present.progress import progress
 from bayeswork.results import PosteriorFit
 
@@ -43,7 +48,7 @@ def nuts(
     draws: int = 1000,
     tune: int | None = None,
     chains: int = 4,
-    target_accept: float = 0.8,
+    target_accept: float | None = None,
     sampler: str = "bayeswork",
     var_names: VarNames = None,
     initvals: Initvals = None,
@@ -54,7 +59,8 @@ def nuts(
     """Sample the posterior by NUTS. Discrete labels are summed out, and recovered afterwards.
 
     The chains start dispersed about the mode, in coordinates whitened by the Hessian there.
-    `tune` warm-up steps (500) then adapt the step size and correct the whitening. High R-hat, low
+    `tune` warm-up steps (500) then adapt the step size and correct the whitening. If no
+    `target_accept` is given it is 0.8, or more where that diverges in the warm-up. High R-hat, low
     ESS and divergences are reported in `fit.findings`. `sampler="pymc"` runs stock `pm.sample`
     instead, with its own 1,000 warm-up steps, as an independent reference.
     """
@@ -64,69 +70,103 @@ def nuts(
     tune = {"bayeswork": 500, "pymc": 1000}[sampler] if tune is None else tune
     require_chain_lengths(draws, tune, chains, target_accept)
     reading, rng = read(model, potentials), np.random.default_rng(random_seed)
-    findings: list[Finding] = []
+    run = _Run(draws, tune, chains, target_accept, var_names, initvals, rng, progressbar)
+    fit = run.by_pymc(model, reading) if sampler == "pymc" else run.in_best_form(reading)
+    return replace(fit, compile_seconds=time.perf_counter() - began - fit.seconds)
 
-    if sampler == "pymc":
-        requested = reading.quantities(var_names)
-        reading.space.start_from(initvals)  # rejects an unknown name
-        options: dict[str, Any] = {"draws": draws, "tune": tune, "chains": chains}
-        if len(reading.space.discrete) < len(reading.space.values):
-            options["target_accept"] = target_accept
-        sample, stats, seconds = _by_pymc(
-            model, reading, initvals=initvals, random_seed=rng, **options
-        )
-        steps = {
-            name: "PyMC's " + ("Metropolis" if name in reading.space.discrete else "NUTS")
-            for name in reading.space.values
-        }
-    else:
-        summed = _summed(reading)
+
+@dataclass(frozen=True)
+class _Run:
+    draws: int
+    tune: int
+    chains: int
+    target_accept: float | None
+    var_names: VarNames
+    initvals: Initvals
+    rng: np.random.Generator
+    progressbar: bool
+
+    def in_best_form(self, model: CompiledModel) -> PosteriorFit:
+        """The model as it is written or, if that goes badly and this goes better, non-centred."""
+        fit = self._in_form(model, model)
+        # A short run has few effective draws in any form.
+        is_long = self.chains * self.draws >= 4 * MIN_ESS
+        if not (fit.divergences or (is_long and _has(fit, "low_ess"))):
+            return fit
+        if not (centred := centred_variables(model)):
+            return fit
+        other = self._in_form(model, noncentred(model))
+        other = replace(other, steps=other.steps | dict.fromkeys(centred, "NUTS, non-centred"))
+        best = min(fit, other, key=lambda f: (_has(f, "high_r_hat", "low_ess"), f.divergences))
+        return replace(best, seconds=fit.seconds + other.seconds)
+
+    def _in_form(self, model: CompiledModel, form: CompiledModel) -> PosteriorFit:
+        """`form` is the model in the coordinates to sample in."""
+        summed, count, findings = _summed(form), self.chains * self.draws, []
         steps = dict.fromkeys(summed.space.values, "NUTS") | dict(summed.integrated)
-        labels = reading.space.size - summed.space.size
-        if labels * chains * draws > MAX_LABELS:
-            reading, findings = summed, [_too_many_labels(summed, labels)]
-        requested = reading.quantities(var_names)
-        with progress("NUTS", chains * (tune + draws), progressbar) as advance:
-            starts, scale, found = _prepare(summed, initvals, chains, rng)
-            running = nuts_chains(_sampled(summed).log_posterior, starts, rng, advance)
-            stats = tuned_draws(running, scale, tune, draws, target_accept)
-        points, seconds = stats.pop("point").reshape(chains * draws, -1), running.seconds
-        if isinstance(summed, MarginalModel) and reading is not summed:
-            points = summed.with_drawn_labels(points, rng)
+        if (labels := form.space.size - summed.space.size) * count > MAX_LABELS:
+            model, form, findings = _summed(model), summed, [_too_many_labels(summed, labels)]
+        requested = model.quantities(self.var_names)
+        with progress("NUTS", self.chains * self.tune + count, self.progressbar) as advance:
+            starts, scale, found = _prepare(summed, self.initvals, self.chains, self.rng)
+            chains = nuts_chains(_sampled(summed).log_posterior, starts, self.rng, advance)
+            stats = tuned_draws(chains, scale, self.tune, self.draws, self.target_accept)
+        points = stats.pop("point").reshape(count, -1)
+        if isinstance(summed, MarginalModel) and form is not summed:
+            points = summed.with_drawn_labels(points, self.rng)
             steps |= dict.fromkeys(summed.integrated, "summed out, then recovered")
-        sample, findings = reporting.natural(reading.space, points), findings + found
-
-    return posterior_fit(
-        reading,
-        "nuts",
-        requested,
-        sample,
-        chains=chains,
-        steps=steps,
-        stats=stats,
-        findings=findings + (trajectory_findings(stats) if stats else []),
-        seconds=seconds,
-        compile_seconds=time.perf_counter() - began - seconds,
-    )
-
-
-def _by_pymc(
-    model: pm.Model, reading: CompiledModel, **options: Any
-) -> tuple[State, dict[str, Any], float]:
-    """The draws of stock `pm.sample`, its NUTS statistics if it used NUTS, and its time."""
-    with warnings.catch_warnings():  # PyMC's forked chains do not call JAX
-        warnings.filterwarnings("ignore", r"os\.fork\(\) was called", RuntimeWarning)
-        tree = pm.sample(
-            model=model,
-            nuts_sampler="pymc",
-            quiet=True,
-            compute_convergence_checks=False,
-            **options,
+        return posterior_fit(
+            model,
+            "nuts",
+            requested,
+            reporting.natural(form.space, points),
+            chains=self.chains,
+            steps=steps,
+            stats=stats,
+            findings=findings + found + trajectory_findings(stats),
+            seconds=chains.seconds,
         )
-    found = tree["sample_stats"].data_vars
-    stats = {str(name): each.to_numpy() for name, each in found.items() if each.ndim == 2}
-    seconds = tree["posterior"].attrs["sampling_time"]
-    return draws_of(reading, tree), stats if "tree_depth" in stats else {}, seconds
+
+    def by_pymc(self, model: pm.Model, reading: CompiledModel) -> PosteriorFit:
+        """Stock `pm.sample`, which gives discrete variables a Metropolis step."""
+        requested, space = reading.quantities(self.var_names), reading.space
+        space.start_from(self.initvals)  # rejects an unknown name
+        has_nuts = len(space.discrete) < len(space.values)
+        options = {"target_accept": self.target_accept} if has_nuts and self.target_accept else {}
+        with warnings.catch_warnings():  # PyMC's forked chains do not call JAX
+            warnings.filterwarnings("ignore", r"os\.fork\(\) was called", RuntimeWarning)
+            tree = pm.sample(
+                self.draws,
+                tune=self.tune,
+                chains=self.chains,
+                model=model,
+                nuts_sampler="pymc",
+                initvals=self.initvals,
+                random_seed=self.rng,
+                quiet=True,
+                compute_convergence_checks=False,
+                **options,
+            )
+        found = tree["sample_stats"].data_vars
+        stats = {
+            str(k): each.to_numpy() for k, each in found.items() if has_nuts and each.ndim == 2
+        }
+        return posterior_fit(
+            reading,
+            "nuts",
+            requested,
+            draws_of(reading, tree),
+            chains=self.chains,
+            steps=dict.fromkeys(space.values, "PyMC's NUTS")
+            | dict.fromkeys(space.discrete, "PyMC's Metropolis"),
+            stats=stats,
+            findings=trajectory_findings(stats) if stats else [],
+            seconds=tree["posterior"].attrs["sampling_time"],
+        )
+
+
+def _has(fit: PosteriorFit, *codes: str) -> int:
+    return sum(finding.code in codes for finding in fit.findings)
 
 
 def states_near_modes(
@@ -137,8 +177,7 @@ def states_near_modes(
         with suppress(ModelError):  # the labels cannot be summed out
             if isinstance(summed := _summed(model), MarginalModel):
                 points = summed.with_drawn_labels(_prepare(summed, None, chains, rng)[0], rng)
-                states = reporting.natural(model.space, points)
-                return [take(states, np.s_[chain, ...]) for chain in range(chains)]
+                return states_at(model, points)
     return dispersed_states(model, initvals, chains, rng)
 
 
@@ -196,7 +235,8 @@ def _prepare(
     if found is None or found.best.status != Status.INTERIOR:
         # A funnel has no mode and a kink no curvature: the warm-up must find the scale alone.
         starts = scattered(objective, start, rng.uniform(-1, 1, (chains, size)))
-        return starts, np.ones(size) if found is None else np.eye(size), []
+        starts, scale = near_the_mass(model, objective, starts, rng)
+        return starts, scale if found is None else np.diag(scale), []
 
     # Chains start in every mode that holds much mass, so that R-hat can show if they fail to mix.
     modes = _weighty([found.best, *found.others])
@@ -237,8 +277,8 @@ def trajectory_findings(stats: Mapping[str, NDArray[Any]]) -> list[Finding]:
     if (diverging := stats["diverging"]).any():
         message = (
             f"{diverging.sum()} of {diverging.size} NUTS transitions diverged, so part of the "
-            "posterior may have been missed. Raise target_accept, or reparameterise: a "
-            "non-centred form usually mends a hierarchy."
+            "posterior may have been missed. Set target_accept near 1, or reparameterise; look "
+            "for a hard wall, a funnel or a very heavy tail."
         )
         findings.append(Finding("divergences", (), message))
     if (share := np.mean(stats["tree_depth"] >= MAX_TREE_DEPTH)) > 0.05:

@@ -22,14 +22,18 @@ from bayeswork.source import Source
 
 # The thresholds of Vehtari, Gelman, Simpson, Carpenter and Bürkner (2021), which ArviZ uses.
 MAX_R_HAT, MIN_ESS = 1.01, 400
+# ArviZ takes some milliseconds an element, so findings look at only this many of the worst.
+MAX_JUDGED = 200
 
 
-def require_chain_lengths(draws: int, tune: int, chains: int, target_accept: float = 0.8) -> None:
+def require_chain_lengths(
+    draws: int, tune: int, chains: int, target_accept: float | None = None
+) -> None:
     """Refuse lengths that no diagnostic could be computed from, and a target that none can meet."""
     require_count("draws", draws, 4)
     require_count("tune", tune, 0)
     require_count("chains", chains, 1)
-    if not 0 < target_accept < 1:
+    if target_accept is not None and not 0 < target_accept < 1:
         raise ValueError(f"target_accept must lie between 0 and 1; got {target_accept}.")
 
 
@@ -60,7 +64,7 @@ def posterior_fit(
     space = model.space
     judged = [name for name in space.values if name not in space.discrete or not model.shapes[name]]
     free = model.quantities(judged or list(space.values))
-    free_diagnostics = _diagnostics(by_chain(free))
+    free_diagnostics = _diagnostics_of_worst(by_chain(free))
     all_findings = [*_convergence_findings(method, free, free_diagnostics), *findings]
     groups = {}
     if stats:
@@ -73,7 +77,8 @@ def posterior_fit(
         values = by_chain(quantities)
 
         def diagnose() -> dict[str, xr.Dataset]:
-            diagnostics = free_diagnostics if quantities is free else _diagnostics(values)
+            is_known = quantities is free and len(free.owners) <= MAX_JUDGED
+            diagnostics = free_diagnostics if is_known else _diagnostics(values)
             return {name: quantities.dataset(each) for name, each in diagnostics.items()}
 
         return PosteriorFit(
@@ -125,13 +130,40 @@ def _diagnostics(values: Floats) -> dict[str, Floats]:
     # R-hat splits each chain in two, so one chain can be judged as its own two halves.
     length = chains.shape[-1] // 2
     several = chains if len(values) > 1 else chains[..., : 2 * length].reshape(-1, 2, length)
+    # Most of a mixture's labels never change, and one of them can stand for all.
+    is_constant = spread == 0
+    stand_in = np.where(is_constant, np.argmax(is_constant), np.arange(len(spread)))
+    own, back = np.unique(stand_in, return_inverse=True)
     with np.errstate(all="ignore"):
         return {
-            "mcse_mean": spread * array_stats.mcse(chains),
-            "ess_bulk": array_stats.ess(chains, method="bulk"),
-            "ess_tail": array_stats.ess(chains, method="tail", prob=(0.05, 0.95)),
-            "r_hat": array_stats.rhat(several),
+            "mcse_mean": spread * array_stats.mcse(chains[own])[back],
+            "ess_bulk": array_stats.ess(chains[own], method="bulk")[back],
+            "ess_tail": array_stats.ess(chains[own], method="tail", prob=(0.05, 0.95))[back],
+            "r_hat": array_stats.rhat(several[own])[back],
         }
+
+
+def _diagnostics_of_worst(values: Floats) -> dict[str, Floats]:
+    """The diagnostics of the elements whose means or spreads wander most; the rest seem perfect."""
+    chains, length, size = values.shape
+    if size <= MAX_JUDGED or length < 20:
+        return _diagnostics(values)
+    centred = values[:, : length - length % 10] - values.mean(axis=(0, 1))
+    with np.errstate(all="ignore"):
+        wandering = [
+            a.reshape(chains * parts, -1, size).mean(axis=1).var(axis=0)
+            / a.var(axis=(0, 1))
+            / parts
+            for a in (centred, np.abs(centred))
+            for parts in (2, 10)
+        ]
+    worst = np.argsort(np.max(wandering, axis=0))[-MAX_JUDGED:]  # NaN, which is stuck, comes last
+    perfect = {"ess_bulk": np.inf, "ess_tail": np.inf, "r_hat": 1.0}
+    found, diagnostics = _diagnostics(values[..., worst]), {}
+    for name, value in perfect.items():
+        diagnostics[name] = np.full(size, value)
+        diagnostics[name][worst] = found[name]
+    return diagnostics
 
 
 def _convergence_findings(

@@ -1,5 +1,6 @@
 """Finds points at which a model's density is finite, or explains why there are none."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 
 import jax
@@ -11,10 +12,11 @@ from bayeswork.graph.joint import joint_of
 from bayeswork.graph.mixture import levels_of
 from bayeswork.methods.options import Initvals
 from bayeswork.methods.reporting import natural
+from bayeswork.numerics.approach import approached
 from bayeswork.numerics.batching import Floats, take
 from bayeswork.numerics.objective import Objective
 from bayeswork.numerics.search import affordable_starts, candidate_starts
-from bayeswork.numerics.sweeps import State
+from bayeswork.numerics.sweeps import State, from_python
 
 
 def posterior_objective(model: CompiledModel) -> Objective:
@@ -52,8 +54,31 @@ def dispersed_states(
             possible = np.isfinite(objective.values(tried, np.zeros(count, int)))
             points[possible] = tried[possible]
     offsets = rng.uniform(-1, 1, points.shape) * ~np.isin(space.owners, space.discrete)
-    states = natural(space, scattered(objective, points, offsets))
-    return [take(states, np.s_[chain, ...]) for chain in range(count)]
+    return states_at(model, scattered(objective, points, offsets))
+
+
+def states_at(model: CompiledModel, points: Floats) -> list[State]:
+    """The variables' natural values at each point."""
+    states = natural(model.space, points)
+    return [take(states, np.s_[row, ...]) for row in range(len(points))]
+
+
+def near_the_mass(
+    model: CompiledModel, objective: Objective, points: Floats, rng: np.random.Generator
+) -> tuple[Floats, Floats]:
+    """The points moved towards the posterior, and a first guess at each coordinate's scale."""
+    space = model.space
+    variables = [space.coordinates([name]) for name in space.values if name not in space.discrete]
+    return approached(objective.terms, points, variables, space.bounded, rng)
+
+
+def states_near_the_mass(
+    model: CompiledModel, states: Sequence[State], rng: np.random.Generator
+) -> tuple[list[State], Floats]:
+    """`near_the_mass`, for natural values."""
+    points = np.array([from_python(model.space.unconstrain)(state) for state in states])
+    points, scale = near_the_mass(model, posterior_objective(joint_of(model)), points, rng)
+    return states_at(model, points), scale
 
 
 def feasible_starts(model: CompiledModel, objective: Objective, start: Floats) -> Floats:

@@ -6,6 +6,8 @@ that has no density, only draws, is tested statistically.
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from itertools import cycle
 from typing import Any
 
 import jax
@@ -17,11 +19,12 @@ from bayeswork.errors import ConditionalError, listed
 from bayeswork.graph.compiled import CompiledModel
 from bayeswork.graph.joint import joint_of
 from bayeswork.methods.reporting import natural
+from bayeswork.methods.starts import states_near_the_mass
 from bayeswork.numerics import exchange
 from bayeswork.numerics.batching import Floats, compiled, in_batches, lanes_for, take
 from bayeswork.numerics.sweeps import State, Step, from_python
 
-OWN_DRAWS, SETTLING_SWEEPS = 8, 20
+OWN_DRAWS, SETTLING_SWEEPS, STRETCH = 8, 20, 1000.0
 # The statistical check's samples: a larger one is taken only if the last left a doubt.
 SAMPLES, DOUBT = (1500, 6000, 24_000), 0.5
 # The chance that one sample refuses a right conditional, and the most numbers it may work through.
@@ -52,23 +55,35 @@ def faults(
 ) -> Iterator[tuple[Step, State, str]]:
     """Check at each start, which may be far out, and again where some sweeps lead from it."""
     rng, updates = np.random.default_rng(0), [from_python(step.update) for step in steps]
+    exact = [step for step in steps if step.log_density is not None]
+    # A compiled step without a density is Metropolis, or was checked when it was derived.
+    sampled = [s for s in steps if s.log_density is None and not isinstance(s.update, Partial)]
+    positive = [n for n, t in model.snapshot.transforms.items() if getattr(t, "name", "") == "log"]
 
-    def checked(state: State) -> Iterator[tuple[Step, State, str]]:
+    def checked(steps: Sequence[Step], state: State) -> Iterator[tuple[Step, State, str]]:
         for step in steps:
             block = _Block(model, step, state, rng)
-            if step.log_density is not None:
-                fault = block.exact_fault()
-            else:  # a compiled step without a density is Metropolis, or is checked when derived
-                fault = None if isinstance(step.update, Partial) else block.sampled_fault()
-            if fault:
+            if fault := block.exact_fault() if step.log_density else block.sampled_fault():
                 yield step, state, fault
 
-    for state in starts:
-        yield from checked(state)
+    for start, factor in zip(starts, cycle([STRETCH, 1 / STRETCH])):
+        yield from checked(exact, state := start)
+        if sampled:  # the other variables must not stay far out
+            [state], _ = states_near_the_mass(model, [state], rng)
         for update in updates * SETTLING_SWEEPS:
-            moved = state | update(state, rng.integers(2**32, dtype=np.uint32))
-            state = moved if all(np.isfinite(v).all() for v in moved.values()) else state
-        yield from checked(state)
+            with suppress(ConditionalError), np.errstate(all="ignore"):  # it is reported below
+                moved = state | update(state, rng.integers(2**32, dtype=np.uint32))
+                state = moved if all(np.isfinite(v).all() for v in moved.values()) else state
+        yield from checked(exact + sampled, state)
+
+        # A dropped prior shows only where the data say little, so blow the scales up and down.
+        # Right NumPy code may overflow out there, and labels' probabilities often underflow.
+        far = start | {name: np.asarray(factor * state[name]) for name in positive if name in state}
+        for step in sampled:
+            with suppress(ConditionalError), np.errstate(all="ignore"):
+                block = _Block(model, step, far, rng)
+                if not block.discrete.any() and (fault := block.sampled_fault(is_typical=False)):
+                    yield step, far, fault
 
 
 class _Block:
@@ -95,11 +110,11 @@ class _Block:
         claimed = self._at(self.step.log_density, probes, joint_of(self.model).cost)
         return _fault(probes, joint, claimed, bool(self.discrete.any()))
 
-    def sampled_fault(self) -> str | None:
+    def sampled_fault(self, is_typical: bool = True) -> str | None:
         """What is wrong with a conditional that only draws, if anything."""
         pilot, seed = self._draws(100), self.rng.integers(2**32, dtype=np.uint32)
         if fault := self._impossible(pilot):
-            return fault
+            return fault if is_typical else None
         first, second = (self._rows([self.step.update(self.state, seed)]) for _ in range(2))
         if not np.array_equal(first, second):
             return "it must draw from its argument rng alone, so that a seed repeats the result."
@@ -111,7 +126,7 @@ class _Block:
             {min(n, max(int(BUDGET / cost / exchange.STEPS), 300)) for n in SAMPLES}
         ):
             if fault := self._impossible(draws := self._draws(count)):
-                return fault
+                return fault if is_typical else None
             draws = draws[np.isfinite(self._joint(draws))]
             moved, before, after = self._walked(draws, pilot)
             t, tests = exchange.asymmetry(

@@ -49,10 +49,13 @@ class Chains:
         self._run = _interpreted_stride if in_python else _compiled_stride
         #: Time spent in transitions, compiling aside.
         self.seconds = 0.0
+        self._ready: list[Any] = []
 
     def run(self, count: int) -> Any:
         """Advance every chain. The rows come back with the leading axes (chain, transition)."""
-        if not self.seconds:  # a transition that is thrown away, so that compiling is not timed
+        # A transition that is thrown away, so that compiling is not timed.
+        if (structure := jax.tree.structure(self.carries[0])) not in self._ready:
+            self._ready.append(structure)
             seeds = np.zeros(self._shape, np.uint32)
             jax.block_until_ready(self._run(self._kernel, self.carries[0], seeds, 1))
         began, records = time.perf_counter(), None

@@ -22,6 +22,9 @@ from bayeswork.numerics.chains import key_of
 from bayeswork.numerics.conjugate import STATIC
 from bayeswork.numerics.objective import HESSIAN_CELLS
 
+# For matrices up to this size, plain arithmetic is many times faster than a call to LAPACK each.
+WRITTEN_OUT = 3
+
 type Shapes = tuple[tuple[str, tuple[int, ...]], ...]
 
 
@@ -127,12 +130,24 @@ class Gaussian:
 
 
 def _cholesky(matrices: jax.Array) -> Any:
-    return jnp.sqrt(matrices) if matrices.shape[-1] <= 1 else jnp.linalg.cholesky(matrices)
+    if not 0 < (size := matrices.shape[-1]) <= WRITTEN_OUT:
+        return jnp.linalg.cholesky(matrices) if size else matrices
+    columns = []
+    for j in range(size):
+        column = matrices[..., j] / jnp.sqrt(matrices[..., j, j, None]) * (np.arange(size) >= j)
+        matrices -= column[..., None] * column[..., None, :]
+        columns.append(column)
+    return jnp.stack(columns, axis=-1)
 
 
 def _solve(roots: jax.Array, columns: jax.Array, transpose: str) -> Any:
     if not columns.size:
         return columns
-    if roots.shape[-1] == 1:
-        return columns / roots
-    return solve_triangular(roots, columns, trans=transpose, lower=True)
+    if (size := roots.shape[-1]) > WRITTEN_OUT:
+        return solve_triangular(roots, columns, trans=transpose, lower=True)
+    roots, order = (roots, range(size)) if transpose == "N" else (roots.mT, range(size)[::-1])
+    rows: dict[int, Any] = {}
+    for i in order:
+        known = sum(roots[..., i, j, None] * row for j, row in rows.items())
+        rows[i] = (columns[..., i, :] - known) / roots[..., i, i, None]
+    return jnp.stack([rows[i] for i in range(size)], axis=-2)

@@ -17,19 +17,24 @@ from jax.tree_util import Partial
 
 from bayeswork.numerics.batching import Floats
 from bayeswork.numerics.chains import Chains, key_of
+from bayeswork.numerics.whitening import Scale, improved
 
 MAX_TREE_DEPTH = 10
-# Past this many parameters, a dense preconditioner costs more than it saves.
-MAX_DENSE = 300
+TARGETS = (0.8, 0.95, 0.99)
+# Where the first target diverged, this share of transitions take quarter steps, which can enter
+# and leave the neck of a funnel.
+SHORTENED = 0.2
 
 
 class Tuning(NamedTuple):
     """What the warm-up changes. A chain's carry holds it under "tuning"."""
 
-    scale: Any
+    scale: Scale
     average: Any
-    adapt: Any
+    #: NaN if the step size is to stay as it is.
     target_accept: Any
+    #: The chance of a quarter step.
+    shortened: Any
 
 
 def sample_chains(
@@ -39,7 +44,7 @@ def sample_chains(
     *,
     tune: int,
     draws: int,
-    target_accept: float,
+    target_accept: float | None,
     rng: np.random.Generator,
     advance: Callable[[int], None],
 ) -> dict[str, Any]:
@@ -60,27 +65,41 @@ def nuts_chains(
 
 
 def tuned_draws(
-    chains: Chains, scale: Floats, tune: int, draws: int, target_accept: float
+    chains: Chains, first_scale: Floats, tune: int, draws: int, target_accept: float | None
 ) -> dict[str, Any]:
-    """Warm up chains whose kernel calls `transition`, and then draw from them."""
-    step_sizes = [len(scale) ** -0.25] * len(chains.carries)
+    """Warm up chains whose kernel calls `transition`, and then draw from them.
 
-    def run(count: int, adapt: bool) -> Any:
+    Without a `target_accept`, each of `TARGETS` is tried until a short trial does not diverge.
+    If the draws then do, they are made once more with the next.
+    """
+    scale, targets = Scale(first_scale), TARGETS if target_accept is None else [target_accept]
+    step_sizes = np.full(len(chains.carries), len(first_scale) ** -0.25)
+
+    def run(count: int, target: float = np.nan, shortened: float = 0.0) -> Any:
         for carry, step_size in zip(chains.carries, step_sizes, strict=True):
-            average = _fresh_average(step_size)
-            carry["tuning"] = Tuning(scale, average, np.bool_(adapt), np.float64(target_accept))
+            settings = np.float64(target), np.float64(shortened)
+            carry["tuning"] = Tuning(scale, _fresh_average(step_size), *settings)
         rows = chains.run(count)
         step_sizes[:] = [np.exp(c["tuning"].average.log_step_size_avg) for c in chains.carries]
         return rows
 
     *scale_windows, last_window = _windows(tune)
     for count in scale_windows:
-        window = run(count, adapt=True)
-        settled = slice(count // 5, None)
-        scale = _improved(scale, window["point"][:, settled], window["gradient"][:, settled])
-    if last_window:
-        run(last_window, adapt=True)
-    result: dict[str, Any] = run(draws, adapt=False)
+        window, settled = run(count, targets[0]), np.s_[:, count // 5 :]
+        scale = improved(scale, window["point"][settled], window["gradient"][settled])
+    trial, reruns = last_window // 3 if len(targets) > 1 else 0, 1
+    for target in targets:
+        if last_window:
+            run(last_window - trial, target)
+        # A chain that was tuned in an easy region would diverge in the others.
+        step_sizes[:] = np.minimum(step_sizes, np.median(step_sizes))
+        may_retry = trial > 0 and target < targets[-1]
+        if may_retry and run(trial)["diverging"].any():
+            continue
+        result: dict[str, Any] = run(draws, shortened=SHORTENED * (target > targets[0]))
+        if not (may_retry and reruns and result["diverging"].any()):
+            break
+        reruns -= 1
     del result["gradient"]
     return result
 
@@ -94,44 +113,6 @@ def _windows(tune: int) -> list[int]:
     return [*windows, left, tune // 4] if windows else [tune]
 
 
-def _improved(scale: Floats, points: Floats, gradients: Floats) -> Floats:
-    """Rescale so that positions and gradients have the same covariance.
-
-    This minimises the Fisher divergence from a standard normal, the criterion of nutpie. If the
-    scale is already right the gradient is minus the position, so even a short window leaves it
-    alone, where a sample covariance would add noise.
-    """
-    size = points.shape[-1]
-    # Centring each chain on itself keeps chains in different modes from stretching the scale.
-    points, gradients = (
-        (a - a.mean(axis=1, keepdims=True)).reshape(-1, size) for a in (points, gradients)
-    )
-    positions = points / scale if scale.ndim == 1 else np.linalg.solve(scale, points.T).T
-    with np.errstate(all="ignore"):
-        stretch = (positions.var(axis=0) / gradients.var(axis=0)) ** 0.25
-    stretch = np.where(np.isfinite(stretch) & (stretch > 0), stretch, 1)
-    if scale.ndim == 1:
-        return scale * stretch
-
-    def covariance(sample: Floats) -> Floats:
-        return sample.T @ sample / max(np.mean(sample**2), 1e-300) / len(sample) + 1e-6 * np.eye(
-            size
-        )
-
-    def power(matrix: Floats, exponent: float) -> Floats:
-        values, vectors = np.linalg.eigh(matrix)
-        result: Floats = vectors * np.maximum(values, 1e-12) ** exponent @ vectors.T
-        return result
-
-    of_positions, of_gradients = covariance(positions / stretch), covariance(gradients * stretch)
-    root, inverse_root = power(of_gradients, 0.5), power(of_gradients, -0.5)
-    target = inverse_root @ power(root @ of_positions @ root, 0.5) @ inverse_root
-    variances, axes = np.linalg.eigh(target)
-    variances = np.where((variances > 0.5) & (variances < 2), 1, variances)  # mostly noise
-    improved: Floats = scale * stretch @ (axes * np.sqrt(np.maximum(variances, 1e-12)) @ axes.T)
-    return improved
-
-
 def _fresh_average(step_size: float) -> Any:
     """BlackJAX's initial dual-averaging state, built without compiling anything."""
     log_step = np.log(np.float64(step_size))
@@ -143,13 +124,9 @@ def _fresh_average(step_size: float) -> Any:
 type LogDensity = Callable[[jax.Array], jax.Array]
 
 
-def _whitened(scale: jax.Array, centre: jax.Array, position: jax.Array) -> jax.Array:
-    return centre + (scale * position if scale.ndim == 1 else scale @ position)
-
-
 def state_at(log_density: LogDensity, point: jax.Array, tuning: Tuning) -> Any:
     """A point, with its log density and its gradient in the whitened coordinates."""
-    state = hmc.init(0 * point, lambda x: log_density(_whitened(tuning.scale, point, x)))
+    state = hmc.init(0 * point, lambda x: log_density(point + tuning.scale.times(x)))
     return state._replace(position=point)
 
 
@@ -158,19 +135,22 @@ def transition(
 ) -> tuple[Any, Tuning, dict[str, jax.Array]]:
     """The next state and tuning, and the transition's statistics."""
     centre, step_size = state.position, jnp.exp(tuning.average.log_step_size)
+    key, coin = jax.random.split(key_of(seed))
+    step_size /= jnp.where(jax.random.uniform(coin) < tuning.shortened, 4, 1)
     state, info = nuts.build_kernel()(
-        key_of(seed),
+        key,
         state._replace(position=jnp.zeros_like(centre)),
-        lambda position: log_density(_whitened(tuning.scale, centre, position)),
+        lambda position: log_density(centre + tuning.scale.times(position)),
         step_size,
         jnp.ones_like(centre),
         MAX_TREE_DEPTH,
     )
-    state = state._replace(position=_whitened(tuning.scale, centre, state.position))
+    state = state._replace(position=centre + tuning.scale.times(state.position))
     updated = dual_averaging_adaptation(tuning.target_accept)[1](
         tuning.average, info.acceptance_rate
     )
-    average = jax.tree.map(lambda a, b: jnp.where(tuning.adapt, a, b), updated, tuning.average)
+    is_fixed = jnp.isnan(tuning.target_accept)
+    average = jax.tree.map(lambda a, b: jnp.where(is_fixed, a, b), tuning.average, updated)
     row = {
         "point": state.position,
         "gradient": state.logdensity_grad,
