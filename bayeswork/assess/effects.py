@@ -11,13 +11,13 @@ from bayeswork.present import tables
 from bayeswork.present.content import Effect
 from bayeswork.results import Fit
 
-MAX_EFFECTS = 4
+MAX_PREDICTORS, MAX_FIGURES = 4, 6
 
 
 def effects(fits: Mapping[str, Fit]) -> list[Effect]:
     """Every method's band along each of the first few predictors. Empty unless it is a formula."""
     formula = _formula(fits)
-    if not hasattr(formula, "profiles") or not (profiles := formula.profiles(MAX_EFFECTS)):
+    if not hasattr(formula, "profiles") or not (profiles := formula.profiles(MAX_PREDICTORS)):
         return []
     rows = pd.concat([profile.rows for profile in profiles], ignore_index=True)
     groups = "new" if formula.design.groupings else "same"
@@ -40,18 +40,25 @@ def effects(fits: Mapping[str, Fit]) -> list[Effect]:
         is_binary = part[["new_lower", "new_upper"]].fillna(0).isin([0, 1]).all(axis=None)
         if is_binary or not profile.is_curve:
             part["new_lower"] = np.nan
-        caption = f"{whole.response} against {profile.column}"
-        caption += f", with {profile.held}" if profile.held else ""
-        caption += ", in a typical group" if groups == "new" else ""
-        effect = Effect(
-            response=whole.response,
-            predictor=profile.column,
-            caption=caption,
-            bands=part,
-            points=profile.observed,
-        )
-        found.append(effect)
-    return found
+        held = f", with {profile.held}" if profile.held else ""
+        held += ", in a typical group" if groups == "new" else ""
+        for response, each in _by_level(part, whole.response, formula.design.response.levels):
+            effect = Effect(
+                response=response,
+                predictor=profile.column,
+                caption=f"{response} against {profile.column}{held}",
+                bands=each,
+                points=profile.observed[: 0 if "element" in part else None],
+            )
+            found.append(effect)
+    return found[:MAX_FIGURES]
+
+
+def _by_level(bands: pd.DataFrame, response: str, levels: Any) -> list[tuple[str, pd.DataFrame]]:
+    """The mean of a categorical response is each level's probability."""
+    if "element" not in bands:
+        return [(response, bands)]
+    return [(f"P({response} = {levels[i]})", each) for i, each in bands.groupby("element")]
 
 
 def signs(fits: Mapping[str, Fit], summary: pd.DataFrame) -> str:
@@ -74,7 +81,10 @@ def signs(fits: Mapping[str, Fit], summary: pd.DataFrame) -> str:
         "split": "The methods differ on whether the interval excludes zero for {}.",
         "unclear": "The data leave the sign open for {}.",
     }
-    return " ".join(form.format(listed(kinds[k])) for k, form in sentences.items() if kinds[k])
+    text = " ".join(form.format(listed(kinds[k], 6)) for k, form in sentences.items() if kinds[k])
+    if (count := sum(map(len, kinds.values()))) >= 15:
+        text += f" Of {count} intervals, chance alone would put about {count / 20:.0f} off zero."
+    return text
 
 
 def _formula(fits: Mapping[str, Fit]) -> Any:

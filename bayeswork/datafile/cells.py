@@ -1,5 +1,6 @@
 """Turns a column of text into numbers, truth values or labels, and never guesses between them."""
 
+import re
 from typing import NoReturn
 
 import numpy as np
@@ -48,10 +49,12 @@ class Unreadable:
 
 def ungrouped(text: pd.Series) -> pd.Series:
     """Numbers as a spreadsheet displays them, where a cell such as 1.234,5 leaves no doubt."""
-    signed = text.str.replace("^\N{MINUS SIGN}(?=[0-9.,])", "-", regex=True)
+    whole, signed = "\n".join(text.tolist()), text  # one search is quicker than one for each cell
+    if "\N{MINUS SIGN}" in whole:
+        signed = text.str.replace("^\N{MINUS SIGN}(?=[0-9.,])", "-", regex=True)
     for mark, point in GROUPINGS:
         if (
-            signed.str.contains(f"{mark}[0-9]{{3}}{point}").any()
+            re.search(f"{mark}[0-9]{{3}}{point}", whole)
             and signed.str.fullmatch(f"[+-]?[0-9]+(?:{mark}[0-9]{{3}})*(?:{point}[0-9]+)?").all()
         ):
             return signed.str.replace(mark, "", regex=True)

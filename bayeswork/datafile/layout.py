@@ -59,13 +59,13 @@ def without_totals(cells: pd.DataFrame, path: Path) -> tuple[pd.DataFrame, list[
     labels = last[last.str.fullmatch(SUMMARY)]
     is_labelled = any(not above[name].eq(label).any() for name, label in labels.items())
     numbers = last[last.str.fullmatch(f"{NUMBER}|{DECIMAL_COMMA}")]
-    sums = [_adds_up(cells[name]) for name in numbers.index]
+    sums = (_adds_up(cells[name]) for name in numbers.index)
     place = f"Row {last.name} of {path}"
     if is_labelled and any(sums):
         message = f"{place} holds the totals of the rows above it, and was left out."
         return above, [Finding("totals_row", (), message)]
     # One column can add up by chance; that its neighbours do too, or are empty, cannot.
-    if is_labelled or (len(last) > 1 and any(sums) and sum(sums) == last.ne("").sum()):
+    if is_labelled or (len(last) > 1 and len(numbers) == last.ne("").sum() and all(sums)):
         raise ModelError(
             f"{place} is {last.tolist()}, which looks like a summary of the rows above it. "
             "Remove it or, if it is data, move it up."

@@ -28,7 +28,10 @@ def coding_findings(design: Design) -> list[Finding]:
         )
         findings.append(Finding("event", (name,), message))
     elif family in ("categorical", "multinomial"):
-        message = f"Each coefficient compares a level of {name} with {levels[0]!r}."
+        message = (
+            f"Each coefficient compares a level of {name} with {levels[0]!r}. Checks and "
+            f"predictions number the levels from 0, in the order {listed(levels, 20)}."
+        )
         findings.append(Finding("event", (name,), message))
     elif family == "gaussian" and set(response.values.tolist()) == {0, 1}:
         message = (
