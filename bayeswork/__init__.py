@@ -3,14 +3,26 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from bayeswork.errors import BayesworkError, ConditionalError, EstimationError, Finding, ModelError
+from bayeswork.errors import (
+    BayesworkError,
+    ConditionalError,
+    EstimationError,
+    FileError,
+    Finding,
+    ModelError,
+)
 
 if TYPE_CHECKING:
     from bayeswork.analysis import Analysis, analyze
+    from bayeswork.assess.checking import check
+    from bayeswork.assess.comparison import compare
+    from bayeswork.assess.comparison_result import Comparison
     from bayeswork.assess.criteria import loo, waic
-    from bayeswork.assess.predictive import PredictiveCheck, check
+    from bayeswork.assess.nested import lrt
+    from bayeswork.assess.predictive import PredictiveCheck
     from bayeswork.assess.race import race
     from bayeswork.formulas import formula
+    from bayeswork.loading import load
     from bayeswork.methods.bagging import bag
     from bayeswork.methods.bootstrap import bootstrap
     from bayeswork.methods.bumping import bump
@@ -25,8 +37,10 @@ if TYPE_CHECKING:
 __all__ = [
     "Analysis",
     "BayesworkError",
+    "Comparison",
     "ConditionalError",
     "EstimationError",
+    "FileError",
     "Finding",
     "Fit",
     "GibbsStep",
@@ -38,10 +52,13 @@ __all__ = [
     "bootstrap",
     "bump",
     "check",
+    "compare",
     "em",
     "formula",
     "gibbs",
+    "load",
     "loo",
+    "lrt",
     "mle",
     "nuts",
     "race",
@@ -56,10 +73,14 @@ _HOMES = {
     "PredictiveCheck": "assess.predictive",
     "analyze": "analysis",
     "Prediction": "prediction",
+    "Comparison": "assess.comparison_result",
+    "compare": "assess.comparison",
+    "load": "loading",
+    "lrt": "assess.nested",
     "bag": "methods.bagging",
     "bump": "methods.bumping",
     "bootstrap": "methods.bootstrap",
-    "check": "assess.predictive",
+    "check": "assess.checking",
     "em": "methods.em",
     "formula": "formulas",
     "gibbs": "methods.gibbs",

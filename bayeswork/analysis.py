@@ -14,11 +14,14 @@ import pandas as pd
 import pymc as pm
 import xarray as xr
 
+from bayeswork import archive, saving
 from bayeswork.assess import criteria
+from bayeswork.assess.checking import check_fit
 from bayeswork.assess.curve import fitted_curve
 from bayeswork.assess.disagreement import disagreements
 from bayeswork.assess.effects import effects, signs
-from bayeswork.assess.predictive import PredictiveCheck, check
+from bayeswork.assess.pointwise import log_likelihood_group
+from bayeswork.assess.predictive import PredictiveCheck
 from bayeswork.assess.race import Race, race
 from bayeswork.errors import BayesworkError, Finding, ModelError, listed
 from bayeswork.graph.compiled import as_pymc, read
@@ -58,6 +61,9 @@ class Analysis(Displayed):
     random_seed: int
     #: The model as PyMC prints it.
     model_text: str
+    #: The `initvals` and `potentials` that it was made with, and each library's version.
+    options: dict[str, Any]
+    versions: dict[str, str]
 
     def summary(self, prob: float = 0.95) -> pd.DataFrame:
         """A row for each parameter and method, with the columns of `fit.summary()`.
@@ -136,7 +142,6 @@ class Analysis(Displayed):
         """Write one self-contained HTML page, and return its path."""
         from bayeswork.present import report
 
-        libraries = ("bayeswork", "pymc", "arviz", "jax", "blackjax")
         content = ReportContent(
             title=title,
             lead=signs(self.fits, self.summary()),
@@ -164,11 +169,14 @@ class Analysis(Displayed):
             ),
             steps={m: fit.steps for m, fit in self.fits.items() if isinstance(fit, PosteriorFit)},
             model=self.model_text,
-            provenance={"seed": str(self.random_seed)}
-            | {name: version(name) for name in libraries},
+            provenance={"seed": str(self.random_seed)} | self.versions,
         )
         Path(path).write_text(report.render(content), encoding="utf-8")
         return Path(path)
+
+    def save(self, path: str | PathLike[str]) -> Path:
+        """Write one netCDF file, which `bw.load` and ArviZ both open. It holds no code."""
+        return archive.write(path, self.tree, self, saving.fields_of)
 
     def _page(self) -> Page:
         parts = [("Estimate ± SE, and 95% interval", tables.side_by_side(self.summary()))]
@@ -205,8 +213,7 @@ def analyze(
     chosen = _chosen(methods)
     read(model, potentials).quantities(var_names)  # a fault that every method shares stops here
     seed = _as_integer(random_seed)
-    # Each method has its own stream, so leaving one out does not change the others.
-    streams = dict(zip([*METHODS, "check"], np.random.SeedSequence(seed).spawn(5), strict=True))
+    streams = streams_of(seed)
     common: dict[str, Any] = {
         "var_names": var_names,
         "initvals": initvals,
@@ -241,7 +248,6 @@ def analyze(
 
     findings = list(getattr(model, "findings", ()))  # a formula says how it read the data
     findings += _unanswered(errors) + [each for fit in fits.values() for each in fit.findings]
-    findings += disagreements(fits)
 
     def attempt[Result](what: str, compute: Callable[[], Result]) -> Result | None:
         try:
@@ -252,11 +258,14 @@ def analyze(
 
     posterior = next((fit for fit in fits.values() if isinstance(fit, PosteriorFit)), None)
     lead = posterior or next(iter(fits.values()))
-    checked = attempt("predictive check", lambda: check(lead, random_seed=streams["check"]))
+    checked = attempt(
+        "predictive check", lambda: check_fit(lead, rng=np.random.default_rng(streams["check"]))
+    )
     scored = posterior and attempt("WAIC or LOO", lambda: criteria.by_unit(posterior))
-    estimates = criteria.waic_and_loo(scored) if scored else {}
+    scores = criteria.score(scored, rng=np.random.default_rng(streams["loo"])) if scored else None
+    findings += disagreements(fits, errors, scores)
     findings += checked.findings if checked else []
-    findings += criteria.criteria_findings(scored, estimates) if scored else []
+    findings += scores.findings if scores else []
     if scored and "mle" in fits and scored.unit != fits["mle"].unit:
         message = (
             "AIC and LOO answer different questions here. AIC integrates the latent variables "
@@ -270,15 +279,26 @@ def analyze(
         fits=fits,
         skipped={method: str(error) for method, error in errors.items()},
         check=checked,
-        criteria=criteria.criteria_table(fits.get("mle"), estimates, scored or lead),
+        criteria=criteria.criteria_table(fits.get("mle"), scores, scored or lead),
         findings=findings,
         curve=fitted_curve(fits) if checked else None,
-        tree=_joint_tree(
-            lead, fits, checked, criteria.log_likelihood_group(scored) if scored else None
-        ),
+        tree=_joint_tree(lead, fits, checked, log_likelihood_group(scored) if scored else None),
         random_seed=seed,
+        options={
+            "initvals": {name: np.asarray(value) for name, value in (initvals or {}).items()},
+            "potentials": dict(potentials or {}),
+        },
+        versions={
+            name: version(name) for name in ("bayeswork", "pymc", "arviz", "jax", "blackjax")
+        },
         model_text=as_pymc(model).str_repr().replace("Data(<shared>)", "Data"),
     )
+
+
+def streams_of(seed: int) -> dict[str, np.random.SeedSequence]:
+    """Each method has its own stream, so leaving one out does not change the others."""
+    names = [*METHODS, "check", "loo"]
+    return dict(zip(names, np.random.SeedSequence(seed).spawn(len(names)), strict=True))
 
 
 def _chosen(methods: Sequence[str] | None) -> list[str]:

@@ -25,6 +25,10 @@ class ConditionalError(BayesworkError):
     """A Gibbs conditional is missing, malformed, or not the model's full conditional."""
 
 
+class FileError(BayesworkError):
+    """A saved analysis cannot be written, or cannot be read."""
+
+
 class UndefinedIntervalWarning(UserWarning):
     """An interval that was asked for is NaN. The fit's findings gain the same message."""
 

@@ -1,7 +1,7 @@
 """Carries parameter draws through a model to the rows that the user asked about."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
@@ -50,6 +50,7 @@ class Forecaster:
         response: str | None,
         groups: str,
         rng: np.random.Generator,
+        rivals: Sequence[CompiledModel] = (),
     ) -> None:
         if groups not in ("same", "new"):
             raise ValueError(f"groups must be 'same' or 'new'; got {groups!r}.")
@@ -63,13 +64,13 @@ class Forecaster:
         self._position = list(responses).index(self.response)
         self._data, self._groups, self._rng = data, groups, rng
         self._target = lru_cache(16)(self._make_target)
-        self._source_model = model
+        self._source_model, self._models = model, [model, *rivals]
+        if isinstance(data, pm.Model) and rivals:
+            raise ModelError("There are several models, so give the new inputs as data.")
 
         target, snapshot = self._target(model), model.snapshot
         index = data.index if isinstance(data, pd.DataFrame) else pd.RangeIndex(target.rows)
-        given = (
-            data if isinstance(data, pd.DataFrame) else target.inputs or target.graph.snapshot.data
-        )
+        given = data if isinstance(data, pd.DataFrame | Mapping) else target.graph.snapshot.data
         y = responses[self.response]
         self.inputs = _columns(given, target.rows, but=y).set_axis(
             pd.Index(index, tupleize_cols=False)
@@ -165,7 +166,7 @@ class Forecaster:
         fresh = [name for name in fresh if self._groups == "new" or is_label[name]]
 
         if isinstance(data, pm.Model) and model is not self._source_model:
-            raise ModelError("The replicates have different models, so give data, not a model.")
+            raise ModelError("Each replicate has its own model, so give the new inputs as data.")
         if snapshot.at_new_data and data is not None and not isinstance(data, pm.Model):
             options = {"new_groups": True} if self._groups == "new" else {}
             data = snapshot.at_new_data(pd.DataFrame(data), **options)
@@ -174,9 +175,11 @@ class Forecaster:
             _require_same_parameters(model, snapshot, but=fresh)
             fresh = [name for name in fresh if name in snapshot.free]
         response = list(snapshot.responses)[self._position]
-        inputs, count = named_inputs(snapshot, response, data)
+        inputs, count, has_new_rows = named_inputs(
+            snapshot, response, data, [m.snapshot for m in self._models]
+        )
         graph = AtInputs(snapshot, response, list(inputs), fresh)
-        graph.require_row_by_row(inputs)
+        graph.require_row_by_row(inputs, has_new_rows)
         return _Target(graph, inputs, count, fresh)
 
 

@@ -104,7 +104,7 @@ class Fit(Displayed):
         """
         tails(prob)
         rng = np.random.default_rng(random_seed)
-        forecaster = Forecaster(self.source.model, data, response, groups, rng)
+        forecaster = Forecaster(self.source.model, data, response, groups, rng, self.source.rivals)
         return predict(self.source, self.method, forecaster, prob)
 
     def plot(self, var_names: Sequence[str] | None = None, **options: Any) -> Any:

@@ -1,6 +1,6 @@
 """What a fit keeps so that it can compute something new: its model, and parameter values."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -62,6 +62,8 @@ class Source:
     all_parts: Callable[[], Iterable[Part]] | None = None
     #: How many draws had no estimate at all, and so are in no part.
     lost: int = 0
+    #: The other models that `all_parts` may be of.
+    rivals: Sequence[CompiledModel] = ()
 
     def parts(self) -> Iterable[Part]:
         """Every draw, by model."""

@@ -31,11 +31,11 @@ def test_a_strong_prior_is_found():
         pm.Normal("y", pm.Normal("mu", 0, 0.5), 1, observed=FIVE)
     conditionals = {"mu": lambda y: pm.Normal.dist(y.sum() / 9, 1 / 3)}
     analysis = bw.analyze(model, conditionals, ["mle", "gibbs"], random_seed=0)
-    assert {"posterior_shifted", "posterior_spread_differs"} <= set(codes(analysis))
+    assert "prior_moves_estimate" in codes(analysis)
     assert "methods_agree" not in codes(analysis)
 
 
-@pytest.mark.parametrize(("power", "code"), [(0, "methods_agree"), (2, "bootstrap_differs")])
+@pytest.mark.parametrize(("power", "code"), [(0, "methods_agree"), (2, "wrong_variance")])
 def test_unequal_variances_part_the_bootstrap_from_wald(power, code):
     x, noise = np.random.default_rng(0).normal(size=(2, 500))
     model = regression(with_intercept(x), x + x**power * noise)

@@ -10,7 +10,7 @@ from scipy import special, stats
 
 import bayeswork as bw
 import cases
-from bayeswork.assess import criteria
+from bayeswork.assess import pointwise
 from bayeswork.graph.compiled import read
 from cases import codes, logistic, regression, with_intercept
 
@@ -48,7 +48,7 @@ def test_loo_is_exact_leave_one_out_in_blocks_of_any_size(slope, monkeypatch):
     exact = stats.norm.logpdf(y, x * sxy / sxx, np.sqrt(1 + x**2 / sxx))
     whole = bw.loo(tree, model=model)
     np.testing.assert_allclose(whole.elpd_i, exact, atol=0.015)
-    monkeypatch.setattr(criteria, "BLOCK_CELLS", 8000 * 15)
+    monkeypatch.setattr(pointwise, "BLOCK_CELLS", 8000 * 15)
     np.testing.assert_allclose(bw.loo(tree, model=model).elpd_i, whole.elpd_i)
 
 
@@ -58,7 +58,7 @@ def test_loo_equals_arviz():
         pm.Exponential("y", pm.Gamma("rate", 1, 1), observed=y)
     rate = np.random.default_rng(0).gamma(9, 1 / 53, 4000)
     tree = tree_of(rate=rate)
-    ours = bw.loo(tree, model=model)
+    ours = bw.loo(tree, model=model, refit=False)
     loglik = stats.expon.logpdf(y, scale=1 / rate.reshape(4, -1, 1))
     tree["log_likelihood"] = xr.Dataset({"y": (("chain", "draw", "row"), loglik)})
     theirs = az.loo(tree, pointwise=True)

@@ -65,7 +65,7 @@ def test_the_analysis_has_every_method_and_finds_the_uneven_noise(analysis):
     table = analysis.summary()
     assert list(table.loc["sigma"].index) == ["mle", "bootstrap", "nuts", "gibbs"]
     assert table[["estimate", "se", "lower", "upper"]].notna().all(axis=None)
-    assert {"bootstrap_differs", "predictive_misfit"} <= set(cases.codes(analysis))
+    assert {"wrong_variance", "predictive_misfit"} <= set(cases.codes(analysis))
     assert "samplers_differ" not in cases.codes(analysis)
 
 

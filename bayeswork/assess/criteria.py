@@ -1,7 +1,7 @@
-"""WAIC and PSIS-LOO: how well the posterior is expected to predict a new row."""
+"""WAIC and PSIS-LOO: how well the posterior is expected to predict a new unit."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,21 +10,24 @@ import pymc as pm
 import xarray as xr
 from arviz_stats.base import array_stats
 from arviz_stats.utils import ELPDData, ELPDDataLOO
-from scipy.special import logsumexp
+from scipy.optimize import brentq
+from scipy.special import log_expit, logsumexp
 
+from bayeswork.assess import pointwise
 from bayeswork.errors import Finding, ModelError, listed
 from bayeswork.graph.marginal import marginal_of
-from bayeswork.graph.quantities import labelled
-from bayeswork.methods.options import Potentials
+from bayeswork.methods.options import Potentials, Seed
 from bayeswork.methods.posterior import as_fit
-from bayeswork.numerics.batching import Floats, map_draws
+from bayeswork.methods.reweighted import weighted_posterior
+from bayeswork.numerics.batching import Floats, Indices, in_threads, map_draws
+from bayeswork.numerics.objective import Objective
 from bayeswork.results import Fit, LikelihoodFit, PosteriorFit
 
-# The log-likelihood is held for this many (row, draw) pairs at a time.
-BLOCK_CELLS = 2**23
 # WAIC is unreliable once a row's log-likelihood varies more (Vehtari, Gelman and Gabry, 2017).
 MAX_WAIC_VARIANCE = 0.4
-MIN_DRAWS = 100
+MIN_DRAWS, MAX_REFITS = 100, 50
+# Among more units than this, those whose importance weights hardly vary are not smoothed.
+MANY_UNITS = 1000
 
 
 def waic(
@@ -39,8 +42,7 @@ def waic(
     `-2 * elpd` is on the scale of AIC. `fit` is a posterior fit, or a tree with its `model`. As
     for AIC, group effects are integrated out and the unit is the group; `latent=[]` keeps rows.
     """
-    posterior = by_unit(as_fit(fit, model, potentials), latent)
-    return _waic_result(posterior, *_by_row(posterior, _waic_terms)[0])
+    return score(by_unit(as_fit(fit, model, potentials), latent), smooth=False).waic
 
 
 def loo(
@@ -49,27 +51,23 @@ def loo(
     model: pm.Model | None = None,
     latent: Sequence[str] | None = None,
     potentials: Potentials = None,
+    refit: bool = True,
+    random_seed: Seed = 0,
 ) -> ELPDData:
     """Leave-one-out cross-validation by ArviZ's Pareto-smoothed importance sampling.
 
-    The same as `az.loo`, but the log-likelihood of every unit at every draw is never held whole.
-    The options are those of `waic`.
+    A unit whose Pareto k is bad is really left out, and the posterior sampled again, for up to 50
+    units; its k is then NaN. With `refit=False` the result is that of `az.loo`.
     """
     posterior = by_unit(as_fit(fit, model, potentials), latent)
-    return _loo_result(posterior, *_by_row(posterior, _loo_terms(posterior))[0])
-
-
-def waic_and_loo(fit: Fit) -> dict[str, ELPDData]:
-    """Both, from one pass over the log-likelihood of a fit that `by_unit` returned."""
-    for_waic, for_loo = _by_row(fit, _waic_terms, _loo_terms(fit))
-    return {"waic": _waic_result(fit, *for_waic), "loo": _loo_result(fit, *for_loo)}
+    return score(posterior, rng=np.random.default_rng(random_seed) if refit else None).loo
 
 
 def by_unit(fit: Fit, latent: Sequence[str] | None = None) -> Fit:
     """The posterior, with its latent variables integrated out if that leaves units to leave out."""
     if not isinstance(fit, PosteriorFit):
         raise TypeError(f"WAIC and LOO need a posterior, not the {fit.method} fit. Use its AIC.")
-    if _sample_size(fit) < MIN_DRAWS:
+    if pointwise.sample_size(fit.source.draws) < MIN_DRAWS:
         raise ModelError(f"WAIC and LOO need at least {MIN_DRAWS} posterior draws.")
     model = fit.source.model
     rows = model.likelihood_rows()
@@ -85,137 +83,182 @@ def by_unit(fit: Fit, latent: Sequence[str] | None = None) -> Fit:
         if latent is not None:
             raise
         return fit
-    if marginal.rows.indivisible:
-        return fit
-    draws = {name: fit.source.draws[name] for name in marginal.space.values}
-    return replace(
-        fit, unit=marginal.rows.unit, source=replace(fit.source, model=marginal, draws=draws)
+    return fit if marginal.rows.indivisible else pointwise.with_model(fit, marginal)
+
+
+@dataclass(frozen=True)
+class Scores:
+    """Both criteria, and what became of the units that importance sampling could not handle."""
+
+    waic: ELPDData
+    loo: ELPDData
+    findings: list[Finding]
+
+
+def score(
+    fit: Fit,
+    of_row: Indices | None = None,
+    *,
+    smooth: bool = True,
+    rng: np.random.Generator | None = None,
+) -> Scores:
+    """One pass over a fit that `by_unit` returned. Without `rng`, nothing is refitted.
+
+    `of_row` gathers the data rows into coarser units than the model's own.
+    """
+    model, draws = fit.source.model, fit.source.draws
+    of_row = model.rows.unit_of_row if of_row is None else of_row
+    size, efficiency = pointwise.sample_size(draws), _efficiency(fit)
+    calm = np.inf if not smooth else 1.0 if of_row.max() >= MANY_UNITS else 0.0
+    parts = in_threads(
+        lambda block: _terms(block(), efficiency, calm), pointwise.blocks(model, draws, of_row)
     )
+    fitted, variance, left_out, pareto_k = np.hstack(list(parts))
+
+    good_k = min(1 - 1 / np.log10(size), 0.7)
+    bad = np.flatnonzero(pareto_k > good_k)
+    bad, mended = bad[np.argsort(-pareto_k[bad])], np.zeros(0, int)
+    findings = []
+    if len(bad) and rng is not None and not model.space.discrete:
+        exact = _refitted(fit, of_row, bad[:MAX_REFITS], rng)
+        mended = bad[:MAX_REFITS][np.isfinite(exact)]
+        left_out[mended] = exact[np.isfinite(exact)]
+    if len(mended):
+        message = (
+            f"Pareto k was above {good_k:.2f} for {_places(fit, of_row, mended)[0]}, so LOO "
+            "sampled the posterior again without each of them. It can be trusted; WAIC cannot."
+        )
+        findings.append(Finding("loo_refitted", _places(fit, of_row, mended)[1], message))
+        pareto_k[mended] = np.nan
+    if len(bad := np.setdiff1d(bad, mended)):
+        places, names = _places(fit, of_row, bad)
+        message = (
+            f"LOO and WAIC are unreliable: Pareto k reaches {np.nanmax(pareto_k):.2f}, above "
+            f"{good_k:.2f}, in {places}. Leaving such a unit out would move the posterior a long "
+            "way, so check it, or try a likelihood with heavier tails."
+        )
+        findings.append(Finding("high_pareto_k", names, message))
+
+    def totals(elpd: Floats) -> dict[str, Any]:
+        return {
+            "elpd": float(elpd.sum()),
+            "se": float(np.sqrt(len(elpd) * elpd.var(ddof=1))),
+            "p": float((fitted - elpd).sum()),
+            "n_samples": size,
+            "n_data_points": len(elpd),
+            "scale": "log",
+            "good_k": good_k,
+            "elpd_i": xr.DataArray(elpd, dims="row"),
+        }
+
+    waic = ELPDData(**totals(fitted - variance), warning=bool(variance.max() > MAX_WAIC_VARIANCE))
+    loo = ELPDDataLOO(
+        **totals(left_out), warning=bool(len(bad)), pareto_k=xr.DataArray(pareto_k, dims="row")
+    )
+    if waic.warning and not findings and (gap := 2 * abs(waic.elpd - loo.elpd)) > 2:
+        message = (
+            f"WAIC is {gap:.1f} away from LOO, because some unit's log-likelihood has a posterior "
+            f"variance above {MAX_WAIC_VARIANCE}. Prefer LOO, whose Pareto k values are all good."
+        )
+        findings.append(Finding("waic_unreliable", (), message))
+    return Scores(waic, loo, findings)
 
 
-def criteria_table(
-    mle: Fit | None, estimates: Mapping[str, ELPDData], posterior: Fit
-) -> pd.DataFrame:
+def criteria_table(mle: Fit | None, scores: Scores | None, posterior: Fit) -> pd.DataFrame:
     """Every criterion on the deviance scale, with its SE and its count of parameters."""
     rows = {}
     if isinstance(mle, LikelihoodFit):
         for name in ("aic", "aicc", "bic"):
             rows[name] = getattr(mle, name), np.nan, float(mle.k), "mle", mle.unit
-    for name, result in estimates.items():
+    results: Mapping[str, ELPDData] = {"waic": scores.waic, "loo": scores.loo} if scores else {}
+    for name, result in results.items():
         rows[name] = -2 * result.elpd, 2 * result.se, result.p, posterior.method, posterior.unit
     columns = ["value", "se", "parameters", "method", "unit"]
     return pd.DataFrame.from_dict(rows, orient="index", columns=columns).rename_axis("criterion")
 
 
-def criteria_findings(fit: Fit, estimates: Mapping[str, ELPDData]) -> list[Finding]:
-    """Says when WAIC or LOO cannot be trusted."""
-    rows, result = fit.source.model.rows, estimates["loo"]
-    if result.warning:
-        pareto_k = result.pareto_k.to_numpy()
-        bad = np.flatnonzero(np.isin(rows.of_term, np.flatnonzero(pareto_k > result.good_k)))
-        places = [rows.locate(term) for term in bad]
-        row = "the group that begins at row" if rows.n > rows.count else "row"
-        message = (
-            f"LOO and WAIC are unreliable: Pareto k reaches {np.nanmax(pareto_k):.2f}, above "
-            f"{result.good_k:.2f}, in {listed(f'{row} {i} of {name}' for name, i in places)} "
-            "(counting from 0). Leaving such a unit out would move the posterior a long way, so "
-            "check it, or try a likelihood with heavier tails."
-        )
-        return [Finding("high_pareto_k", tuple(dict.fromkeys(name for name, _ in places)), message)]
-    if estimates["waic"].warning:
-        message = (
-            f"Some row's log-likelihood has a posterior variance above {MAX_WAIC_VARIANCE}, where "
-            "WAIC's approximation weakens. Prefer LOO, whose Pareto k values are all good."
-        )
-        return [Finding("waic_unreliable", (), message)]
-    return []
-
-
-def _sample_size(fit: Fit) -> int:
-    return len(next(iter(fit.source.draws.values())))
-
-
-def _blocks(fit: Fit) -> Iterator[Floats]:
-    """The log-likelihood with axes (row, draw), a block of rows at a time."""
-    model, draws = fit.source.model, dict(fit.source.draws)
-    length = max(BLOCK_CELLS // _sample_size(fit), 1)
-    for stratum in model.rows.strata:
-        for first in range(0, stratum.size, length):
-            rows = slice(first, min(first + length, stratum.size))
-            cost = model.overhead + rows.stop - rows.start
-            yield map_draws(model.loglik_of_rows(stratum.names, rows), draws, cost).T.copy()
-
-
-def _by_row(fit: Fit, *statistics: Callable[[Floats], Floats]) -> list[Floats]:
-    results = [[statistic(block) for statistic in statistics] for block in _blocks(fit)]
-    return [np.concatenate(parts, axis=1) for parts in zip(*results, strict=True)]
-
-
-def _log_mean_density(loglik: Floats) -> Floats:
-    return np.asarray(logsumexp(loglik, axis=1) - np.log(loglik.shape[1]))
-
-
-def _waic_terms(loglik: Floats) -> Floats:
-    penalty = loglik.var(axis=1, ddof=1)
-    return np.array([_log_mean_density(loglik) - penalty, penalty])
-
-
-def _loo_terms(fit: Fit) -> Callable[[Floats], Floats]:
+def _efficiency(fit: Fit) -> float:
+    """Effective draws for each draw, as `az.loo` reckons it."""
     posterior = fit.tree["posterior"].to_dataset()
+    if posterior.sizes["chain"] == 1:
+        return 1.0
     ess = [array_stats.ess(each.to_numpy(), 0, 1, method="mean") for each in posterior.values()]
-    efficiency = np.hstack([np.ravel(each) for each in ess]).mean() / _sample_size(fit)
-    efficiency = efficiency if posterior.sizes["chain"] > 1 else 1.0  # as in az.loo
-
-    def terms(loglik: Floats) -> Floats:
-        log_weights, pareto_k = -loglik - logsumexp(-loglik, axis=1)[:, None], np.zeros(len(loglik))
-        # ArviZ cannot smooth a tail of equal weights, as in a row that no parameter affects.
-        tailed = (loglik == loglik.min(axis=1, keepdims=True)).sum(axis=1) < 20
-        if tailed.any():
-            log_weights[tailed], pareto_k[tailed] = array_stats.psislw(loglik[tailed], efficiency)
-        elpd = logsumexp(log_weights + loglik, axis=1)
-        return np.array([elpd, _log_mean_density(loglik) - elpd, pareto_k])
-
-    return terms
+    return float(
+        np.nanmean(np.hstack([np.ravel(e) for e in ess])) / pointwise.sample_size(fit.source.draws)
+    )
 
 
-def _totals(fit: Fit, elpd: Floats, penalty: Floats) -> dict[str, Any]:
-    return {
-        "elpd": float(elpd.sum()),
-        "se": float(np.sqrt(len(elpd) * elpd.var(ddof=1))),
-        "p": float(penalty.sum()),
-        "n_samples": _sample_size(fit),
-        "n_data_points": len(elpd),
-        "scale": "log",
-        "good_k": min(1 - 1 / np.log10(_sample_size(fit)), 0.7),
-        "elpd_i": xr.DataArray(elpd, dims="row"),
-    }
+def _terms(loglik: Floats, efficiency: float, calm: float) -> Floats:
+    """Each unit's log mean density, the variance of its log, its LOO density and its Pareto k.
+
+    Weights whose logs span less than `calm` have no tail to smooth, and get no k.
+    """
+    lowest, highest = loglik.min(axis=1), loglik.max(axis=1)
+    with np.errstate(all="ignore"):
+        densities = np.exp(loglik - highest[:, None])
+        fitted = highest + np.log(densities.mean(axis=1))
+        left_out = highest - np.log(np.reciprocal(densities, out=densities).mean(axis=1))
+    pareto_k = np.full(len(loglik), np.nan)
+    tailed = np.flatnonzero(highest - lowest > calm)
+    # ArviZ cannot smooth a tail of equal weights, as in a row that few draws affect.
+    tailed = tailed[(loglik[tailed] == lowest[tailed, None]).sum(axis=1) < 20]
+    if len(tailed):
+        log_weights, pareto_k[tailed] = array_stats.psislw(loglik[tailed], efficiency)
+        left_out[tailed] = logsumexp(log_weights + loglik[tailed], axis=1)
+    return np.array([fitted, loglik.var(axis=1, ddof=1), left_out, pareto_k])
 
 
-def _waic_result(fit: Fit, elpd: Floats, penalty: Floats) -> ELPDData:
-    return ELPDData(**_totals(fit, elpd, penalty), warning=bool(penalty.max() > MAX_WAIC_VARIANCE))
+def _refitted(fit: Fit, of_row: Indices, units: Indices, rng: np.random.Generator) -> Floats:
+    """Each unit's log density under the posterior without it; NaN if that cannot be sampled.
+
+    Averaging an outlier's density over that posterior would miss the rare draws that matter. So
+    its weight is raised from 0 to 1 in stages that overlap, and each gap is bridged.
+    """
+    model = fit.source.model
+    full = map_draws(model.space.unconstrain, dict(fit.source.draws), model.space.size)
+    _ = model.log_posterior  # built here, since PyTensor cannot work in several threads
+    whole = Objective(model.loglik, len(model.rows.of_term), model.responses, overhead=model.overhead)
+
+    def density(job: tuple[int, np.random.Generator]) -> float:
+        held_out, rng = of_row == job[0], job[1]
+        own = replace(whole, weights=model.rows.term_weights(held_out[None] * 1.0))
+
+        def loglik_with(weight: float) -> Floats:
+            weights = np.where(held_out, weight, 1)
+            chain = weighted_posterior(model, weights, full, rng, tune=300, draws=2000)
+            is_sound = chain["diverging"].mean() < 0.05 and chain["tree_depth"].mean() < 9
+            return own.values(chain["point"][0], np.zeros(2000, int)) if is_sound else np.full(1, np.nan)
+
+        first, last = loglik_with(0), own.values(full, np.zeros(len(full), int))
+        if np.isnan(first).any():
+            return np.nan
+        distance = np.sqrt(abs(np.median(last) - np.median(first)))  # in posterior SDs, roughly
+        # The posterior changes fastest as the weight leaves 0.
+        weights = np.linspace(0, 1, int(np.clip(distance / 1.5, 0, 8)) + 2) ** 2
+        stages = [first, *map(loglik_with, weights[1:-1]), last]
+        return sum(map(_bridged, np.diff(weights), stages, stages[1:]))
+
+    return np.array(list(in_threads(density, zip(units, rng.spawn(len(units)), strict=True))))
 
 
-def _loo_result(fit: Fit, elpd: Floats, penalty: Floats, pareto_k: Floats) -> ELPDData:
-    totals = _totals(fit, elpd, penalty)
-    warning = bool((pareto_k > totals["good_k"]).any())
-    return ELPDDataLOO(**totals, warning=warning, pareto_k=xr.DataArray(pareto_k, dims="row"))
+def _bridged(step: float, before: Floats, after: Floats) -> float:
+    """log E exp(step * loglik) before a step, from draws on both sides (Meng and Wong 1996)."""
+    if np.isnan(before).any() or np.isnan(after).any():
+        return np.nan
+    before, after = (np.clip(step * each, -1e12, 1e12) for each in (before, after))
+
+    def imbalance(log_ratio: float) -> float:
+        return float(logsumexp(log_expit(before - log_ratio), b=1 / len(before)) - logsumexp(log_expit(log_ratio - after), b=1 / len(after)))
+
+    both = np.concatenate([before, after])
+    return float(brentq(imbalance, both.min() - 1, both.max() + 1))
 
 
-def log_likelihood_group(fit: Fit) -> xr.Dataset | None:
-    """ArviZ's `log_likelihood` group, if it is small enough to keep."""
-    model, chains = fit.source.model, fit.tree["posterior"].sizes["chain"]
-    if len(model.rows.of_term) * _sample_size(fit) > BLOCK_CELLS:
-        return None
-    if model.integrated:
-        terms = np.concatenate(list(_blocks(fit))).T.reshape(chains, -1, model.rows.count)
-        return xr.Dataset({" and ".join(model.rows.shapes): (("chain", "draw", "unit"), terms)})
-    arrays = {}
-    for name, shape in model.rows.shapes.items():
-        size = int(np.prod(shape))
-        terms = map_draws(
-            model.loglik_of_rows([name], slice(0, size)), dict(fit.source.draws), size
-        )
-        arrays[name] = labelled(
-            model.snapshot, name, terms.reshape(chains, -1, *shape), ("chain", "draw")
-        )
-    return xr.Dataset(arrays)
+def _places(fit: Fit, of_row: Indices, units: Indices) -> tuple[str, tuple[str, ...]]:
+    """Where some units are in the data, in words, and their variables."""
+    rows = fit.source.model.rows
+    of_term = of_row[rows.row_of_term]
+    found = [rows.locate(np.argmax(of_term == unit)) for unit in np.sort(units)[:1000]]
+    row = "the group that begins at row" if of_row.max() + 1 < len(of_row) else "row"
+    places = listed((f"{row} {i} of {name}" for name, i in found), 5)
+    return f"{places} (counting from 0)", tuple(dict.fromkeys(name for name, _ in found))

@@ -60,7 +60,9 @@ def _mean_along(fit: Fit, x: Floats) -> str | None:
     names = [name for name in model.per_row if model.shapes[name] == x.shape]
     if not names:
         return None
-    [replicates] = simulate(fit.source, np.zeros(50, int), np.random.default_rng(0)).values()
+    [replicates] = simulate(
+        model, take(dict(fit.source.draws), np.zeros(50, int)), np.random.default_rng(0)
+    ).values()
     order = np.argsort(x)
     groups = np.array_split(order, min(len(x), 5))
     averages = np.array([replicates[:, group].mean(axis=1) for group in groups])

@@ -1,4 +1,4 @@
-"""Findings on where the methods' answers differ, and what such a difference means."""
+"""Findings on why the methods' answers differ, each from a diagnostic for one cause."""
 
 from collections.abc import Mapping
 
@@ -6,42 +6,59 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from bayeswork.errors import Finding, listed
-from bayeswork.present.tables import TITLES, sampler_gaps, shared_labels, varies
-from bayeswork.results import BootstrapFit, Fit
+from bayeswork.assess.criteria import Scores
+from bayeswork.assess.scores import UnitScores
+from bayeswork.assess.sensitivity import prior_findings
+from bayeswork.assess.validation import around_of
+from bayeswork.errors import BayesworkError, EstimationError, Finding, listed
+from bayeswork.numerics.intervals import link_slope, to_link
+from bayeswork.numerics.summit import Status
+from bayeswork.present.tables import TITLES, number, sampler_gaps, shared_labels, varies
+from bayeswork.results import Fit, LikelihoodFit, PosteriorFit
 
-# Smaller differences than these seldom change a conclusion.
-SE_RATIO, SHIFT_IN_SE = 1.3, 0.5
+# With no cause found, larger differences than these are still reported.
+SE_RATIO, SHIFT_IN_SE = 1.6, 1.0
+# How far a profile limit may lie from Wald's, as a share of the interval's half-width.
+SKEW = 0.2
 # The chance of calling two right samplers different, over all the parameters together.
 FALSE_ALARM = 0.001
+UNCONVERGED = {"high_r_hat", "low_ess", "max_tree_depth", "multiple_modes"}
 
 
-def disagreements(fits: Mapping[str, Fit]) -> list[Finding]:
-    """Compare each pair of methods that ought to agree."""
+def disagreements(
+    fits: Mapping[str, Fit], errors: Mapping[str, BayesworkError], scores: Scores | None
+) -> list[Finding]:
+    """Look for each cause of disagreement; if there is none, say how well the methods agree."""
+    mle, findings = fits.get("mle"), []
+    posteriors = [fit for fit in fits.values() if isinstance(fit, PosteriorFit)]
+    converged = [p for p in posteriors if not UNCONVERGED & {f.code for f in p.findings}]
+    if posteriors and isinstance(errors.get("mle"), EstimationError):
+        findings += _no_mle(errors["mle"], (converged or posteriors)[0])
+    if converged:
+        findings += prior_findings(converged[0], mle)
+    if isinstance(mle, LikelihoodFit):
+        units = UnitScores(mle) if UnitScores.apply_to(mle) else None
+        findings += units.influential_unit() + units.wrong_variance(fits) if units else []
+        findings += _skewed(mle) + _aic_assumptions(mle, units, scores)
+
     tables = {method: fit.summary().assign(variable=_owners(fit)) for method, fit in fits.items()}
     shared = shared_labels(tables.values())
-    tables = {method: table.loc[shared] for method, table in tables.items()}
-    varying = pd.concat(map(varies, tables.values()))
-    tables = {method: t[varying.groupby(level=0).any()[t.index]] for method, t in tables.items()}
-    sampler = next((method for method in ("nuts", "gibbs") if method in fits), None)
-
-    findings = []
-    if "mle" in fits and isinstance(bootstrap := fits.get("bootstrap"), BootstrapFit):
-        findings += _bootstrap_against_wald(tables["mle"], tables["bootstrap"], bootstrap.kind)
-    if "mle" in fits and sampler:
-        findings += _posterior_against_mle(tables["mle"], tables[sampler])
+    varying = (
+        pd.concat(varies(table.loc[shared]) for table in tables.values()).groupby(level=0).any()
+    )
+    tables = {method: table.loc[shared[varying[shared]]] for method, table in tables.items()}
     if "nuts" in fits and "gibbs" in fits:
         findings += _gibbs_against_nuts(tables["nuts"], tables["gibbs"])
-
-    complete = all(table["se"].notna().all() for table in tables.values())
-    if "mle" in fits and len(fits) > 1 and complete and not findings:
-        message = (
-            f"{listed(TITLES[method] for method in fits)} agree: estimates are within "
-            f"{SHIFT_IN_SE} of a standard error, and standard errors within a factor of "
-            f"{SE_RATIO}. That is expected when the data outweigh the priors and the model's "
-            "variance is about right."
-        )
-        findings.append(Finding("methods_agree", (), message))
+    complete = all(len(table) and table["se"].notna().all() for table in tables.values())
+    is_explained = any(finding.code != "aic_assumptions" for finding in findings)
+    if (
+        mle
+        and len(fits) > 1
+        and complete
+        and not is_explained
+        and len(converged) == len(posteriors)
+    ):
+        findings += _agreement(tables)
     return findings
 
 
@@ -49,60 +66,127 @@ def _owners(fit: Fit) -> np.ndarray:
     return np.repeat(list(fit.estimate), [array.size for array in fit.estimate.values()])
 
 
-def _finding(
-    code: str, table: pd.DataFrame, figures: pd.Series, form: str, message: str
-) -> list[Finding]:
-    """A finding about the elements in `figures`, if there are any."""
-    if figures.empty:
-        return []
-    details = listed((f"{label} ({form.format(figure)})" for label, figure in figures.items()), 6)
-    variables = tuple(table.loc[figures.index, "variable"].unique())
-    return [Finding(code, variables, message.replace("{}", details, 1))]
-
-
-def _unequal(ratios: pd.Series) -> pd.Series:
-    distance = np.abs(np.log(ratios))
-    return ratios[distance > np.log(SE_RATIO)].sort_values(key=lambda r: -np.abs(np.log(r)))
-
-
-def _bootstrap_against_wald(mle: pd.DataFrame, bootstrap: pd.DataFrame, kind: str) -> list[Finding]:
-    cause = (
-        "The Wald SE trusts the model's variance and a large sample; the cases bootstrap needs "
-        "only independent rows. So either the data do not vary as the model says, which the "
-        "predictive check can confirm, or there are few rows to inform that parameter."
-        if kind == "cases"
-        else "Both trust the model, so the sample is too small for Wald's normal approximation."
-    )
-    message = f"The bootstrap SE differs from the Wald SE for {{}}. {cause}"
-    ratios = _unequal(bootstrap["se"] / mle["se"])
-    return _finding("bootstrap_differs", mle, ratios, "{:.2f} times", message)
-
-
-def _posterior_against_mle(mle: pd.DataFrame, posterior: pd.DataFrame) -> list[Finding]:
-    shifts = (posterior["estimate"] - mle["estimate"]) / mle["se"]
-    shifts = shifts[shifts.abs() > SHIFT_IN_SE].sort_values(key=lambda s: -s.abs())
-    shifted = (
-        "The posterior mean is away from the MLE for {}. Either the prior pulls it, or the "
-        "likelihood is skewed, so that its mean is not its peak, as is usual for a variance. "
-        "Widen the prior to tell which: only the first goes away."
-    )
-    spread = (
-        "The posterior SD differs from the Wald SE for {}. A narrower posterior means that the "
-        "prior adds information; a wider one, that the likelihood has heavier tails than Wald's "
-        "normal approximation."
-    )
-    ratios = _unequal(posterior["se"] / mle["se"])
-    return [
-        *_finding("posterior_shifted", mle, shifts, "{:+.2f} SE", shifted),
-        *_finding("posterior_spread_differs", mle, ratios, "{:.2f} times", spread),
+def _no_mle(error: BayesworkError, posterior: PosteriorFit) -> list[Finding]:
+    table = posterior.summary().assign(variable=_owners(posterior))
+    table = table[table["variable"].isin(error.variables)]
+    figures = [
+        f"{r.Index} = {number(r.estimate, r.se)} ± {number(r.se, r.se)}" for r in table.itertuples()
     ]
+    message = (
+        "There is no MLE, yet there is a posterior"
+        f"{f' ({listed(figures, 3)})' if figures else ''}. Where the likelihood has no peak, only "
+        "the prior makes one, so that part of the answer is the prior's and not the data's. Choose "
+        "it with care, and try another to see what changes."
+    )
+    return [Finding("no_mle", error.variables, message)]
+
+
+def _skewed(fit: LikelihoodFit) -> list[Finding]:
+    """Profiles are slow, so they are drawn only where the likelihood falls unevenly both ways."""
+    around, z = around_of(fit), 1.96
+    summit, se = around.maximum.summit, np.linalg.norm(around.spread, axis=1)
+    is_free = np.isin(around.quantities.owners, list(around.model.space.values)) & (se > 0)
+    if summit.status != Status.INTERIOR or around.model.space.discrete or not is_free.any():
+        return []
+    elements = np.flatnonzero(is_free)
+    moves = z * (around.spread[elements] / se[elements, None]) @ summit.basis.T
+    probes = summit.point + np.vstack([moves, -moves])
+    falls = summit.value - around.maximum.objective.values(probes, np.zeros(len(probes), int))
+    roots = np.sqrt(np.clip(2 * falls, 1e-9, 1e9)).reshape(2, -1)
+    uneven = np.abs(np.log(roots[0] / roots[1])) / 2
+    if not len(
+        elements := elements[[i for i in np.argsort(-uneven)[:3] if uneven[i] > 0.7 * SKEW]]
+    ):
+        return []
+
+    limits, ends = around.profile_limits_of(elements, 0.95), around.support[:, elements]
+    with np.errstate(all="ignore"):
+        reach = np.abs(to_link(limits, *ends) - to_link(around.estimate[elements], *ends))
+        gaps = np.abs(reach / (z * se[elements] * link_slope(around.estimate[elements], *ends)) - 1)
+    gaps = np.nan_to_num(np.fmax(*gaps))
+    if gaps.max() <= SKEW:
+        return []
+    table, worst = fit.summary().iloc[elements], int(np.argmax(gaps))
+    row = table.iloc[worst]
+    wald, profile = (
+        f"{number(low, row.se)} to {number(high, row.se)}"
+        for low, high in (row[["lower", "upper"]], limits[:, worst])
+    )
+    message = (
+        f"The likelihood is skewed in {listed(table.index[gaps > SKEW])}: for {row.name} the Wald "
+        f"interval is {wald}, but the likelihood's own shape gives {profile}. A skewed curve's "
+        "mean is not its peak, so the posterior mean and the MLE differ too. Read "
+        "interval(method='profile'), the BCa bootstrap or the posterior."
+    )
+    variables = dict.fromkeys(around.quantities.owners[elements[gaps > SKEW]].tolist())
+    return [Finding("skewed_likelihood", tuple(variables), message)]
+
+
+def _aic_assumptions(
+    fit: LikelihoodFit, units: UnitScores | None, scores: Scores | None
+) -> list[Finding]:
+    reasons = []
+    if fit.aicc - fit.aic > max(2, 0.4 * fit.k):
+        reasons.append(
+            f"with only {fit.n} rows, the small-sample correction adds {fit.aicc - fit.aic:.1f}, "
+            "so prefer AICc"
+        )
+    if units and units.penalty_is_off():
+        reasons.append(
+            f"the scores put the fit's optimism at {units.penalty:.1f} parameters' worth, as "
+            "happens when the model is wrong, so prefer TIC or cross-validation from bw.compare"
+        )
+    is_same_unit = scores and scores.loo.n_data_points == fit.source.model.rows.count
+    if scores and is_same_unit and (scores.loo.p < min(fit.k / 2, fit.k - 2) or reasons):
+        held = ", since the priors hold them back, so prefer LOO" * (scores.loo.p < fit.k / 2)
+        reasons.append(f"LOO counts {scores.loo.p:.1f} effective parameters{held}")
+    message = (
+        f"AIC charges for k = {fit.k} parameters, which is right for a large sample and a nearly "
+        f"true model. But {'; and '.join(reasons)}."
+    )
+    return [Finding("aic_assumptions", (), message)] if reasons else []
 
 
 def _gibbs_against_nuts(nuts: pd.DataFrame, gibbs: pd.DataFrame) -> list[Finding]:
     gaps = sampler_gaps(nuts, gibbs)
     gaps = gaps[gaps.abs() > -ndtri(FALSE_ALARM / 2 / max(len(gaps), 1))]
+    details = listed((f"{label} ({gap:+.1f} Monte Carlo SEs)" for label, gap in gaps.items()), 6)
     message = (
-        "Gibbs and NUTS draw from one posterior, yet their means differ for {}. The conditionals "
-        "were verified, so one sampler has not converged: run both for longer."
+        f"Gibbs and NUTS draw from one posterior, yet their means differ for {details}. The "
+        "conditionals were verified, so one sampler has not converged: run both for longer."
     )
-    return _finding("samplers_differ", nuts, gaps, "{:+.1f} Monte Carlo SEs", message)
+    variables = tuple(nuts.loc[gaps.index, "variable"].unique())
+    return [Finding("samplers_differ", variables, message)] if len(gaps) else []
+
+
+def _agreement(tables: Mapping[str, pd.DataFrame]) -> list[Finding]:
+    mle, others = tables["mle"], [table for method, table in tables.items() if method != "mle"]
+    gaps = pd.concat(
+        [(table["estimate"] - mle["estimate"]) / mle["se"] for table in others], axis=1
+    )
+    ratios = pd.concat([np.abs(np.log(table["se"] / mle["se"])) for table in others], axis=1)
+    shifts, ratios = gaps.abs().max(axis=1), np.exp(ratios.max(axis=1))
+    # The MLE of a scale is low by about k / 2n of itself, which the posterior allows for.
+    bias = tables["bootstrap"]["bias"].abs() / mle["se"] if "bootstrap" in tables else 0 * shifts
+    unexplained = (shifts - bias > SHIFT_IN_SE) | (ratios > SE_RATIO)
+    figures = (
+        f"estimates are within {shifts.max():.2f} of a standard error ({shifts.idxmax()}), and "
+        f"standard errors within a factor of {ratios.max():.2f} ({ratios.idxmax()})"
+    )
+    if unexplained.any():
+        message = (
+            f"The methods differ on {listed(mle.index[unexplained])}: {figures}. No one cause "
+            "stands out, so the data are probably too few for the normal approximation behind "
+            "Wald's errors. Prefer the posterior, or the profile."
+        )
+        return [Finding("methods_differ", tuple(mle["variable"][unexplained].unique()), message)]
+    message = (
+        f"{listed(TITLES[method] for method in tables)} agree: {figures}. That is to be expected: "
+        "the data outweigh the priors and vary as the model says, so the posterior and the "
+        "sampling distribution are nearly the same normal curve."
+    )
+    if bias[shifts.idxmax()] > 0.5:
+        message += (
+            f" The bootstrap puts the MLE's own bias there at {bias[shifts.idxmax()]:.2f} SE."
+        )
+    return [Finding("methods_agree", (), message)]

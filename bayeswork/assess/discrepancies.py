@@ -1,6 +1,7 @@
 """The statistics by which data are compared with their replicates, chosen to suit the response."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,8 @@ type Statistics = Callable[[Floats], dict[str, Floats]]
 
 #: These measure a distance from the model, so only a large value is a misfit.
 ONE_SIDED = ("miscalibration", "unevenness of spread")
+#: How the names begin of the statistics that need each row's expected value.
+OF_RESIDUALS = ("residual", "unevenness", "miscalibration", "dispersion")
 GROUPS = 5
 
 
@@ -35,16 +38,34 @@ def statistics_for(kind: str, y: NDArray[Any], pilot: NDArray[Any]) -> Statistic
     # A rare event may never occur in the pilot, and its residual must still be finite.
     spread = np.maximum(spread, 1e-300 if kind == "continuous" else len(pilot) ** -0.5)
     groups = np.array_split(np.argsort(expected), GROUPS)
+    levels = range(max(y.max(), pilot.max()) + 1 if kind == "categorical" else 0)
     several = y.size >= 4 * GROUPS
 
     def miscalibration(residuals: Floats) -> Floats:
         """Hosmer and Lemeshow's idea: the residuals of like-fitted rows should sum to about 0."""
         return np.sum([residuals[:, g].sum(axis=1) ** 2 / len(g) for g in groups], axis=0)
 
+    @cache
+    def fifths(level: int) -> tuple[Floats, list[Any]]:
+        chances = (pilot == level).mean(axis=0)
+        return chances, np.array_split(np.argsort(chances), GROUPS)
+
+    def by_level(data: Floats) -> Floats:
+        """Pearson's statistic for each level, within the fifths of its predicted chance."""
+        return np.sum(
+            [
+                ((data[:, g] == level).sum(axis=1) - chances[g].sum()) ** 2 / (chances[g].sum() + 1)
+                for level in levels
+                for chances, parts in [fifths(level)]
+                for g in parts
+            ],
+            axis=0,
+        )
+
     def statistics(data: Floats) -> dict[str, Floats]:
         if kind == "categorical":
-            levels = range(max(y.max(), pilot.max()) + 1)
-            return {f"share at level {level}": (data == level).mean(axis=1) for level in levels}
+            found = {f"share at level {level}": (data == level).mean(axis=1) for level in levels}
+            return found | ({"miscalibration": by_level(data)} if several else {})
         residuals = (data - expected) / spread
         squares = residuals * residuals
         found = {"mean": data.mean(axis=1)}

@@ -1,29 +1,18 @@
-"""Predictive checks: do data simulated from the fit look like the data that were observed?"""
+"""The result of a predictive check: the data's statistics beside those of their replicates."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import pandas as pd
-import pymc as pm
 import xarray as xr
-from numpy.typing import NDArray
 
-from bayeswork.assess.discrepancies import ONE_SIDED, response_kind, statistics_for
-from bayeswork.assess.simulation import simulate
+from bayeswork.assess.discrepancies import ONE_SIDED
+from bayeswork.assess.pointwise import log_likelihood_group
 from bayeswork.errors import Finding, ModelError, listed
-from bayeswork.graph.quantities import labelled
-from bayeswork.methods.options import Potentials, Seed, require_count
-from bayeswork.methods.posterior import as_fit
-from bayeswork.methods.reporting import observed_data
-from bayeswork.numerics.batching import Floats, Indices, in_threads
 from bayeswork.present import tables
 from bayeswork.present.display import Displayed, Page
 from bayeswork.results import Fit
 
-# Replicates are simulated this many values at a time, and the tree keeps this many.
-BLOCK_CELLS, KEPT_CELLS = 2**20, 2**23
 # With eight statistics, a right model raises an alarm in fewer than one check in ten.
 ALARM = 0.005
 
@@ -35,8 +24,10 @@ class PredictiveCheck(Displayed):
     `tree` has `observed_data`, and as many replicates in `posterior_predictive` as fit in 64 MB.
     """
 
-    #: "posterior", "bootstrap" or "plug-in": where the replicates' parameters came from.
+    #: "posterior", "bootstrap", "plug-in" or "prior": where the parameters came from.
     kind: str
+    #: For a hierarchy, whether the replicates are of the "same" groups or of "new" ones.
+    groups: str | None
     tree: xr.DataTree
     #: Each observed variable's type: "continuous", "count", "binary" or "categorical".
     responses: dict[str, str]
@@ -44,6 +35,10 @@ class PredictiveCheck(Displayed):
     observed: pd.Series
     #: The same statistics as columns, with a row for each replicate.
     replicated: pd.DataFrame
+    #: Columns for the statistics that depend on the parameters: the data's value at each draw.
+    realised: pd.DataFrame
+    #: The posterior, which LOO-PIT needs.
+    fit: Fit | None
 
     def summary(self) -> pd.DataFrame:
         """A row for each statistic.
@@ -53,6 +48,8 @@ class PredictiveCheck(Displayed):
         two differ when there are ties. `mcse` is the Monte Carlo error of those shares.
         """
         gaps = self.replicated - self.observed
+        for column, values in self.realised.items():
+            gaps[column] = self.replicated[column] - values
         tied = gaps.abs() <= 1e-12 * self.observed.abs()  # equal sums, added in another order
         count = gaps.count()
         above, ties = ((gaps > 0) & ~tied).sum() / count, tied.sum() / count
@@ -85,109 +82,97 @@ class PredictiveCheck(Displayed):
                 f"The model does not reproduce these features of {name}: {details}. Intervals "
                 "that trust the model may mislead; the cases bootstrap leans on it least."
             )
-            findings.append(Finding("predictive_misfit", (str(name),), message))
+            if self.kind == "prior":
+                message = f"The priors all but rule out these features of {name}: {details}."
+            elif self.groups == "new":
+                message = f"For new groups: {message[0].lower()}{message[1:]}"
+            code = "prior_data_conflict" if self.kind == "prior" else "predictive_misfit"
+            findings.append(Finding(code, (str(name),), message))
         return findings
 
     def plot(self, var_name: str | None = None, **options: Any) -> Any:
-        """ArviZ's plot of data against replicates, of the type that suits the response."""
+        """ArviZ's plot of data against replicates, of the type that suits the response.
+
+        `kind="statistics"` draws each statistic's histogram instead, and `kind="loo_pit"` where
+        each row falls in its leave-one-out predictive distribution, which should be uniform.
+        """
         from bayeswork.present import plots  # matplotlib is slow to import
 
         name = next(iter(self.responses)) if var_name is None else var_name
         if name not in self.responses:
             raise ValueError(f"var_name must be one of {listed(self.responses)}; got {name!r}.")
+        if options.get("kind") == "statistics":
+            del options["kind"]
+            replicated, observed = self.replicated.copy(), self.observed.copy()
+            for column, values in self.realised.items():  # shown as replicate minus data
+                replicated[column], observed[column] = replicated[column] - values, 0
+            return plots.statistics(replicated, observed, **options)
+        if options.get("kind") == "loo_pit":
+            del options["kind"]
+            return plots.loo_pit(self._for_loo(), name, **options)
         return plots.predictive(self.tree, name, self.responses[name], **options)
 
     def headline(self) -> str:
         """One line on how the check was made."""
-        return f"{self.kind.capitalize()} predictive check, {len(self.replicated)} replicates"
+        return f"{self.title} predictive check, {len(self.replicated)} replicates"
+
+    @property
+    def title(self) -> str:
+        return self.kind.capitalize() + (f" ({self.groups} groups)" if self.groups else "")
+
+    def _for_loo(self) -> xr.DataTree:
+        replicates = self.tree["posterior_predictive"].to_dataset()
+        if self.fit is None or self.groups == "new":
+            raise ModelError("LOO-PIT needs a posterior predictive check, of the same groups.")
+        posterior, loglik = self.fit.tree["posterior"].to_dataset(), log_likelihood_group(self.fit)
+        if loglik is None or any(
+            posterior.sizes[d] != replicates.sizes[d] for d in ("chain", "draw")
+        ):
+            raise ModelError(
+                "LOO-PIT needs one replicate for each draw, and at most 8 million values in all. "
+                "Leave the check's draws at its default, or sample fewer draws."
+            )
+        if {n: a.dims for n, a in loglik.items()} != {n: a.dims for n, a in replicates.items()}:
+            raise ModelError("LOO-PIT needs a likelihood term for each observed number.")
+        groups = {"posterior": posterior, "log_likelihood": loglik}
+        return xr.DataTree.from_dict(self.tree.to_dict() | groups)
 
     def _page(self) -> Page:
         return Page([(self.headline(), tables.formatted_check(self.summary()))], self.findings)
 
 
-def check(
-    fit: Fit | xr.DataTree,
-    *,
-    model: pm.Model | None = None,
-    draws: int | None = None,
-    potentials: Potentials = None,
-    random_seed: Seed = None,
-) -> PredictiveCheck:
-    """Simulate data sets from a fit, and compare their statistics with the data's.
+@dataclass(frozen=True, repr=False, eq=False)
+class PredictiveChecks(Displayed):
+    """Several checks of one model, by kind. `checks["plug-in"]` is one of them."""
 
-    The parameters come from the posterior, from the bootstrap's replicates, or (for an MLE) are
-    plugged in. A tree from `pm.sample` is accepted with its `model`. By default each draw makes
-    one data set, thinned to as few as 1,000 for large data.
-    """
-    fit = as_fit(fit, model, potentials)
-    source, responses = fit.source, fit.source.model.responses
-    if source.is_weighted:
-        raise ModelError("A predictive check needs a row for each individual, not weights.")
-    available = len(next(iter(source.draws.values())))
-    source.model.likelihood_rows()  # refuses a model with no likelihood, or with an unknown one
-    size = sum(y.size for y in responses.values()) or 1
-    if draws is None:
-        draws = min(available if available > 1 else 4000, max(2**25 // size, 1000))
-    require_count("draws", draws, 2)
-    pilot_rng, rng = np.random.default_rng(random_seed).spawn(2)
+    checks: dict[str, PredictiveCheck]
+    #: Each check's own, and the reasons for those that could not be made.
+    findings: list[Finding]
 
-    def evenly(count: int) -> Indices:
-        return np.arange(count) * available // count
+    def __getitem__(self, kind: str) -> PredictiveCheck:
+        return self.checks[kind]
 
-    pilot = _flat(simulate(source, evenly(int(np.clip(KEPT_CELLS // size, 30, 1000))), pilot_rng))
-    kinds = {
-        n: response_kind(source.model.snapshot.family(n), responses[n], pilot[n]) for n in responses
-    }
-    statistics = {n: statistics_for(kinds[n], responses[n], pilot[n]) for n in responses}
+    def summary(self) -> pd.DataFrame:
+        """The checks' summaries, with a row for each statistic and kind."""
+        table = pd.concat({k: each.summary() for k, each in self.checks.items()}, names=["kind"])
+        return table.reorder_levels([1, 2, 0]).sort_index(level=[0, 1], sort_remaining=False)
 
-    def table_of(data: Mapping[str, NDArray[Any]]) -> pd.DataFrame:
-        with np.errstate(all="ignore"):  # a statistic can be undefined for a constant replicate
-            found = {
-                name: statistics[name](rows.astype(float)) for name, rows in _flat(data).items()
-            }
-        table = pd.DataFrame({(name, key): v for name in found for key, v in found[name].items()})
-        return table.rename_axis(columns=["variable", "statistic"])
+    def plot(self, var_name: str | None = None, **options: Any) -> Any:
+        """Each check's plot, one above another. Returns the matplotlib figure."""
+        from bayeswork.present import canvas  # matplotlib is slow to import
 
-    def run(
-        job: tuple[Indices, np.random.Generator],
-    ) -> tuple[pd.DataFrame, dict[str, NDArray[Any]]]:
-        data = simulate(source, *job)
-        return table_of(data), data
+        height = 3.2 * len(self.checks)
+        figure = canvas.sized(options.pop("figure", None), height)
+        parts = figure.subfigures(len(self.checks), squeeze=False)[:, 0]
+        for part, check in zip(parts, self.checks.values(), strict=True):
+            check.plot(var_name, figure=part, **options)
+            part.supylabel(check.title, fontsize=10)
+        return figure
 
-    blocks = np.array_split(evenly(draws), min(-(-draws * size // BLOCK_CELLS), draws))
-    parts: list[pd.DataFrame] = []
-    kept: list[dict[str, NDArray[Any]]] = []
-    for table, data in in_threads(run, zip(blocks, rng.spawn(len(blocks)), strict=True)):
-        parts.append(table)
-        if not kept or sum(map(len, parts)) * size <= KEPT_CELLS:
-            kept.append(data)
-
-    # Replicates line up with the posterior's (chain, draw) whenever there is one for each draw.
-    whole = len(kept) == len(blocks) and draws == available
-    chains = fit.tree["posterior"].sizes["chain"] if whole else 1
-    replicates = {
-        name: labelled(
-            source.model.snapshot,
-            name,
-            np.concatenate([data[name] for data in kept]).reshape(chains, -1, *y.shape),
-            ("chain", "draw"),
+    def _page(self) -> Page:
+        shares = self.summary()["p_greater_equal"].unstack("kind")[list(self.checks)]
+        labels = pd.Index(
+            [f"{statistic} of {name}" for name, statistic in shares.index], name="statistic"
         )
-        for name, y in responses.items()
-    }
-    groups = {
-        "posterior_predictive": xr.Dataset(replicates),
-        "observed_data": observed_data(source.model),
-    }
-    return PredictiveCheck(
-        kind={"mle": "plug-in", "em": "plug-in", "bootstrap": "bootstrap"}.get(
-            fit.method, "posterior"
-        ),
-        tree=xr.DataTree.from_dict(groups),
-        responses=kinds,
-        observed=table_of({name: y[None] for name, y in responses.items()}).iloc[0],
-        replicated=pd.concat(parts, ignore_index=True),
-    )
-
-
-def _flat(data: Mapping[str, NDArray[Any]]) -> dict[str, Floats]:
-    return {name: values.reshape(len(values), -1) for name, values in data.items()}
+        text = pd.DataFrame({kind: tables.fixed(p, 3) for kind, p in shares.items()}, labels)
+        return Page([("The share of replicates at or above the data", text)], self.findings)

@@ -1,17 +1,57 @@
 """New responses from a fit."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from bayeswork.numerics.batching import Indices, map_draws, take
-from bayeswork.source import Source
+from bayeswork.errors import ModelError
+from bayeswork.graph.compiled import CompiledModel
+from bayeswork.graph.marginal import MarginalModel
+from bayeswork.graph.quantities import Draws
+from bayeswork.numerics.batching import map_draws, take
+from bayeswork.source import Part
 
 
-def simulate(source: Source, which: Indices, rng: np.random.Generator) -> dict[str, NDArray[Any]]:
-    """One data set for each of the chosen parameter draws, at the model's own covariates."""
-    model = source.model
+def simulate(
+    model: CompiledModel, draws: Draws, rng: np.random.Generator
+) -> dict[str, NDArray[Any]]:
+    """One data set for each of the parameter draws, at the model's own covariates."""
+    own = {name: draws[name] for name in model.space.values}
     cost = sum(y.size for y in model.responses.values())
-    arguments = map_draws(model.simulator_arguments, take(dict(source.draws), which), cost)
-    return model.simulator.draw(rng, arguments, len(which))
+    arguments = map_draws(model.simulator_arguments, own, cost)
+    return model.simulator.draw(rng, arguments, len(Part(model, own)))
+
+
+def effects_of(model: CompiledModel) -> list[str]:
+    """The continuous latent variables, whether or not they have been integrated out."""
+    latent = list(model.integrated)
+    with suppress(ModelError):  # a Potential of unknown role leaves nothing known to be latent
+        latent = latent or model.latent
+    return [name for name in latent if model.snapshot.values[name].dtype == "float64"]
+
+
+def for_groups(
+    model: CompiledModel, draws: Draws, groups: str, rng: np.random.Generator
+) -> tuple[CompiledModel, Draws]:
+    """The model and draws that simulate the "same" groups again, or "new" ones.
+
+    A row's own label is always drawn anew: given its label, any row looks well fitted.
+    """
+    effects, snapshot = effects_of(model), model.snapshot
+    hidden = [
+        name for name in snapshot.free if name not in model.space.values and name not in effects
+    ]
+    with suppress(ModelError):
+        hidden += [name for name in model.space.discrete if name in model.latent]
+    if groups == "new":
+        return model.without([*hidden, *effects]), draws
+    if effects and isinstance(model, MarginalModel) and not model.has_labels:
+        draws = model.with_effects(draws, rng)
+    return model.without(hidden), draws
+
+
+def evenly(draws: Draws, count: int) -> Draws:
+    """`count` of the draws, evenly spaced, and repeated if there are fewer."""
+    return dict(take(dict(draws), np.arange(count) * len(next(iter(draws.values()))) // count))

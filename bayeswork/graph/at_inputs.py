@@ -62,9 +62,9 @@ class AtInputs:
         self.mean_shape = tuple(shapes[0][1:].tolist())
         self._functions: dict[object, Partial] = {}
 
-    def require_row_by_row(self, inputs: Arrays) -> None:
+    def require_row_by_row(self, inputs: Arrays, has_new_rows: bool) -> None:
         """Refuse unless resampling the named inputs' rows resamples the predictions likewise."""
-        if not self._by_row:
+        if not has_new_rows:
             return
         n, rng = self.length, np.random.default_rng(0)
         rows = (np.arange(n) + rng.integers(1, max(n, 2), n)) % n  # no row stays where it is
@@ -120,7 +120,7 @@ class AtInputs:
             }
             batch, left = jax.device_put(batch), min(count - first * n, together * n)
             for start in range(0, min(left, n), width):
-                index = np.minimum(np.arange(start, start + width), n - 1)
+                index = np.tile(np.minimum(np.arange(start, start + width), n - 1), (together, 1))
                 mean, arguments = (
                     Partial(_stacked, self._function(part, width, known, lifted), batch, index)
                     for part in ("mean", "arguments")
@@ -245,13 +245,12 @@ class AtInputs:
             "for each. A row's prediction cannot depend on the other rows' order."
         )
         return ModelError(
-            f"A row of {self.response} depends on more than {listed(self._by_row)}, so it cannot "
-            f"be predicted at new inputs. {advice} If the rest are group effects, "
+            f"A row of {self.response} depends on more than {listed(self._by_row) or 'those'}, so "
+            f"it cannot be predicted at new inputs. {advice} If the rest are group effects, "
             "groups='new' predicts for groups not yet seen.",
             missing or [self.response],
         )
 
 
 def _stacked(function: Partial, batches: Any, index: jax.Array, values: Any) -> Any:
-    count = len(jax.tree.leaves(batches)[0]) if batches else 1
-    return jax.vmap(lambda inputs: function(values, inputs, index), axis_size=count)(batches)
+    return jax.vmap(function, in_axes=(None, 0, 0))(values, batches, index)

@@ -49,6 +49,8 @@ class CompiledModel:
             raise ModelError("The model has no parameters, so there is nothing to estimate.")
         self.space = Space(snapshot, names)
         self._quantities: dict[tuple[str, ...], Quantities] = {}
+        self._by_rows: dict[object, Partial] = {}
+        self._without: dict[object, CompiledModel] = {}
 
     @cached_property
     def loglik(self) -> Partial:
@@ -91,11 +93,20 @@ class CompiledModel:
 
     def loglik_of_rows(self, names: Sequence[str], rows: slice) -> Partial:
         """{name: natural value} -> the terms of some rows that the named variables share."""
-        terms = self.with_responses(self.likelihood_terms())
-        index = pt.constant(np.arange(rows.start, rows.stop))
-        return to_jax(
-            [self.space.values], sum(rows_of(flat([terms[name]]), index) for name in names)
-        )
+        if (key := (*names, rows.stop - rows.start)) not in self._by_rows:
+            terms = self.with_responses(self.likelihood_terms())
+            index = pt.tensor("index", shape=key[-1:], dtype="int64")
+            total = sum(rows_of(flat([terms[name]]), index) for name in names)
+            self._by_rows[key] = to_jax([index, self.space.values], total)
+        return Partial(_apply, self._by_rows[key], np.arange(rows.start, rows.stop))
+
+    def without(self, names: Sequence[str]) -> "CompiledModel":
+        """The model as written, whose simulator draws `names` anew and is given all the rest."""
+        if set(names) == set(self.snapshot.free) - set(self.space.values):
+            return self
+        if (key := frozenset(names)) not in self._without:
+            self._without[key] = CompiledModel(self.snapshot, self.roles, names)
+        return self._without[key]
 
     @cached_property
     def rows(self) -> Rows:
@@ -224,6 +235,10 @@ class CompiledModel:
         """The likelihood's terms come first, laid out as in `rows`."""
         priors = {name: self.snapshot.densities[name] for name in self.space.values}
         return self.with_responses(self._terms | self.snapshot.potentials | priors)
+
+
+def _apply(function: Partial, *arguments: Any) -> Any:
+    return function(*arguments)
 
 
 def flat(terms: Iterable[Any]) -> Any:

@@ -1,6 +1,6 @@
 """Checks the values that a user gives for a model's named inputs."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,13 +12,17 @@ from bayeswork.graph.snapshot import Snapshot
 
 
 def named_inputs(
-    snapshot: Snapshot, response: str, data: Any
-) -> tuple[dict[str, NDArray[Any]], int]:
-    """The new values by name, and how many rows they have. No data means the original rows."""
+    snapshot: Snapshot, response: str, data: Any, everyone: Sequence[Snapshot]
+) -> tuple[dict[str, NDArray[Any]], int, bool]:
+    """The new values by name, how many rows there are, and whether those rows are new.
+
+    `everyone` holds all the models that are asked the same question; each takes what it needs.
+    """
     length = len(np.atleast_1d(snapshot.responses[response]))
     if data is None:
-        return {}, length
-    known = {n: a for n, a in (snapshot.data | snapshot.responses).items() if n != response}
+        return {}, length, False
+    known = {n: a for s in [*everyone, snapshot] for n, a in (s.data | s.responses).items()}
+    del known[response]
     if not isinstance(data, Mapping | pd.DataFrame):
         raise ModelError(
             f"data must be a dict or DataFrame of new values for the model's pm.Data "
@@ -33,9 +37,7 @@ def named_inputs(
             f"named with pm.Data can take new values, and it has {listed(known) or 'none'}.",
             unknown,
         )
-    inputs = {
-        full[name]: _like(known[full[name]], name, data[name]) for name in data if name in full
-    }
+    inputs = {full[n]: _like(known[full[n]], n, data[n]) for n in data if n in full}
     by_row = [name for name in inputs if known[name].shape[:1] == (length,)]
     counts = {len(inputs[n]) for n in by_row if inputs[n].ndim == known[n].ndim}
     count = max(counts, default=1 if by_row else length)
@@ -47,7 +49,8 @@ def named_inputs(
         if array.shape not in (shape, shape[1:], (1, *shape[1:]), ()):
             raise ModelError(f"{name} has shape {array.shape}, but needs {shape}.", [name])
         inputs[name] = np.broadcast_to(array, shape)
-    return inputs, count
+    own = {n: a for n, a in inputs.items() if n in snapshot.data or n in snapshot.responses}
+    return own, count, bool(by_row)
 
 
 def _like(original: NDArray[Any], name: str, values: Any) -> NDArray[Any]:

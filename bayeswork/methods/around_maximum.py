@@ -164,12 +164,15 @@ class AroundMaximum:
         limits[sought] = self._profiler.limits(both, sides[sought], on_edge[both], linked[both], z)
         return np.asarray(limits).reshape(-1, 2)
 
+    def profile_limits_of(self, elements: Indices, prob: float) -> Floats:
+        """The (side, element) limits of just some of the quantities."""
+        return from_link(self._linked_limits(elements, prob).T, *self.support[:, elements])
+
     def profile_limits(self, prob: float) -> xr.Dataset:
         """Where twice the fall in the profile log-likelihood reaches the chi-square quantile."""
         limits = np.tile(self.estimate, (2, 1))  # a quantity that the model fixes
         elements = self._varying()
-        linked = self._linked_limits(elements, prob).T
-        limits[:, elements] = from_link(linked, *self.support[:, elements])
+        limits[:, elements] = self.profile_limits_of(elements, prob)
         return self.quantities.dataset(limits, "ci_bound")
 
     def profiles(self, points: int = 15) -> pd.DataFrame:

@@ -3,17 +3,13 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 import pymc as pm
-from jax.tree_util import Partial
 from numpy.typing import NDArray
 
 from bayeswork.errors import Finding, ModelError
-from bayeswork.graph.compiled import CompiledModel, read
+from bayeswork.graph.compiled import read
 from bayeswork.graph.marginal import marginal_of
 from bayeswork.graph.quantities import Quantities
 from bayeswork.methods import reporting
@@ -21,10 +17,10 @@ from bayeswork.methods.mixtures import draws_in_order
 from bayeswork.methods.nuts import nuts
 from bayeswork.methods.options import Initvals, Potentials, VarNames
 from bayeswork.methods.resampling import Scheme
+from bayeswork.methods.reweighted import weighted_posterior
 from bayeswork.methods.units import units_of
 from bayeswork.numerics.batching import Floats, map_draws
 from bayeswork.numerics.executors import Executor, run_jobs
-from bayeswork.numerics.hamiltonian import sample_chains
 from bayeswork.numerics.intervals import quantile_limits
 from bayeswork.numerics.units import Units
 from bayeswork.present.progress import progress
@@ -105,25 +101,6 @@ def bagged_posterior(
     return describe(requested)
 
 
-def weighted_posterior(
-    model: CompiledModel, weights: Floats, near: Floats, rng: np.random.Generator, **lengths: int
-) -> dict[str, Any]:
-    """One chain from the posterior with these weights on the data's rows.
-
-    `near` holds points of the ordinary posterior, which give the start and the first scale.
-    """
-    terms = Partial(
-        _weighted, model.log_posterior, jnp.asarray(model.rows.term_weights(weights), float)
-    )
-    scale, centred = near.std(axis=0), near - near.mean(axis=0)
-    if len(near) > 10 * near.shape[1]:
-        scale = np.linalg.qr(centred / np.sqrt(len(near)), mode="r").T
-    start = near[None, rng.integers(len(near))]
-    return sample_chains(
-        terms, start, scale, **lengths, target_accept=0.85, rng=rng, advance=lambda done: None
-    )
-
-
 def _sampler(
     model: pm.Model, potentials: Potentials, units: Units, smooth: bool, near: Floats, seed: int
 ) -> Callable[[int], tuple[Floats, int]]:
@@ -137,9 +114,3 @@ def _sampler(
         return chain["point"][0], int(chain["diverging"].sum())
 
     return sample
-
-
-def _weighted(log_posterior: Partial, weights: jax.Array, point: jax.Array, responses: Any) -> Any:
-    terms = log_posterior(point, responses)
-    likelihood, prior = terms[: len(weights)], terms[len(weights) :]
-    return jnp.concatenate([jnp.where(weights > 0, weights * likelihood, 0), prior])

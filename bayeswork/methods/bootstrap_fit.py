@@ -91,6 +91,7 @@ def bootstrap_fit(replication: Replication, request: Request) -> BootstrapFit:
             estimate=original.estimate,
             all_parts=replication.parts,
             lost=replication.lost,
+            rivals=[each.model for each in replication.candidates.values() if each is not original],
         ),
         kind=resampler.kind,
         draws=replication.draws,

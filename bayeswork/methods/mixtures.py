@@ -12,7 +12,7 @@ from bayeswork.graph.marginal import MarginalModel, marginal_of
 from bayeswork.graph.mixture import levels_of
 from bayeswork.methods import reporting
 from bayeswork.methods.starts import posterior_objective
-from bayeswork.numerics.batching import Floats, map_draws
+from bayeswork.numerics.batching import Floats, Mask, map_draws
 from bayeswork.numerics.em import Mixture
 from bayeswork.numerics.objective import Objective
 from bayeswork.numerics.search import Search, affordable_starts, ranked, summits_from
@@ -72,27 +72,11 @@ def across_walls(model: CompiledModel, objective: Objective, starts: Floats) -> 
 def search_mixture(
     model: CompiledModel, objective: Objective, starts: Floats
 ) -> tuple[Search, list[Finding]]:
-    """The highest maximum that is not a spike.
-
-    With a continuous response the likelihood is unbounded, and a few points that happen to lie
-    close together give it high local maxima. By chance alone those gain about 2 log n, so a spike
-    counts as a real cluster only if it gains well over that.
-    """
+    """The highest maximum that is not a spike."""
     summits = summits_from(objective, starts, model.space.bounded)
-    sizes, densities = mixture_of(model, objective).components(np.array([s.point for s in summits]))
-    continuous = any(y.dtype.kind == "f" for y in model.responses.values())
-    tight = continuous & (sizes < SPIKE_SIZE) & (densities > np.log(SPIKE_DENSITY))
-    failed = np.array([summit.status > Status.KINK for summit in summits])
-    collapsed = (tight & (sizes < 2.5)).any(axis=1) | (
-        failed & (densities > np.log(1e3)).any(axis=1)
-    )
-    collapsed |= [summit.status == Status.UNBOUNDED for summit in summits]
-    spiked = tight.any(axis=1) & ~collapsed
-
+    real, collapsed, smallest = sift(model, objective, summits)
     values = np.array([summit.value for summit in summits])
-    plain = ~collapsed & ~spiked
-    needed = values[plain].max(initial=-np.inf) + 3 * np.log(objective.counts.sum()) + 5
-    real = plain | (spiked & ~failed & (values > needed))
+    failed = np.array([summit.status > Status.KINK for summit in summits])
     if not (real & ~failed).any() and collapsed.any():
         raise EstimationError(
             "A component of the mixture collapsed onto one or two points, or onto tied values, "
@@ -104,11 +88,11 @@ def search_mixture(
     found = ranked(in_order(model, chosen, objective))
 
     findings = []
-    if (rivals := spiked & ~real & ~failed & (values > found.best.value)).any():
+    if (rivals := ~collapsed & ~real & ~failed & (values > found.best.value)).any():
         i = np.flatnonzero(rivals)[np.argmax(values[rivals])]
         message = (
             f"A higher maximum (log-likelihood {values[i]:.4f}) was passed over as spurious: one "
-            f"of its components is a narrow spike on about {sizes[i][tight[i]].min():.0f} rows."
+            f"of its components is a narrow spike on about {smallest[i]:.0f} rows."
         )
         findings.append(Finding("spurious_maximum", tuple(model.responses), message))
     if collapsed.mean() >= 0.25:
@@ -119,6 +103,30 @@ def search_mixture(
         )
         findings.append(Finding("collapsed_component", tuple(model.responses), message))
     return found, findings
+
+
+def sift(
+    model: CompiledModel, objective: Objective, summits: list[Summit]
+) -> tuple[Mask, Mask, Floats]:
+    """Which summits are real, which have collapsed, and the size of each one's smallest spike.
+
+    With a continuous response the likelihood is unbounded, and a few points that happen to lie
+    close together give it high local maxima. By chance alone those gain about 2 log n, so a spike
+    counts as a real cluster only if it gains well over that.
+    """
+    sizes, densities = mixture_of(model, objective).components(np.array([s.point for s in summits]))
+    continuous = any(y.dtype.kind == "f" for y in model.responses.values())
+    tight = continuous & (sizes < SPIKE_SIZE) & (densities > np.log(SPIKE_DENSITY))
+    failed = np.array([summit.status > Status.KINK for summit in summits])
+    smallest = np.where(tight, sizes, np.inf).min(axis=1)
+    collapsed = (smallest < 2.5) | (failed & (densities > np.log(1e3)).any(axis=1))
+    collapsed |= [summit.status == Status.UNBOUNDED for summit in summits]
+    spiked = tight.any(axis=1) & ~collapsed
+
+    values = np.array([summit.value for summit in summits])
+    plain = ~collapsed & ~spiked
+    needed = values[plain].max(initial=-np.inf) + 3 * np.log(objective.counts.sum()) + 5
+    return plain | (spiked & ~failed & (values > needed)), collapsed, smallest
 
 
 def symmetry_of(model: CompiledModel, point: Floats, objective: Objective) -> Symmetry | None:

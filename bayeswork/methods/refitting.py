@@ -10,6 +10,7 @@ import pymc as pm
 
 from bayeswork.errors import BayesworkError, EstimationError, listed
 from bayeswork.graph.quantities import Draws
+from bayeswork.methods.comparable import log_jacobians
 from bayeswork.methods.maximum import maximise_likelihood
 from bayeswork.methods.mixtures import symmetry_of
 from bayeswork.methods.replication import (
@@ -23,7 +24,6 @@ from bayeswork.methods.replication import (
 )
 from bayeswork.methods.reporting import natural
 from bayeswork.methods.resampling import DataSets, Scheme, resampler
-from bayeswork.methods.units import require_same_data
 from bayeswork.numerics.batching import Floats, Indices
 from bayeswork.numerics.information import penalty
 from bayeswork.numerics.refit import Refits, Refitter
@@ -95,7 +95,7 @@ class Refitting(Replication):
     ) -> None:
         self._recipe = partial(_chooser, models, select, scheme, options)
         self.candidates, self._select = fit_each(models, options), select
-        require_same_data({name: each.model for name, each in self.candidates.items()})
+        log_jacobians({name: each.model for name, each in self.candidates.items()}, {})
         self._fitted = list(self.candidates.values())
         for each in self._fitted:
             require_smooth(each)

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.optimize import minimize_scalar
 
 from bayeswork.errors import ModelError, listed
+from bayeswork.graph.censoring import limits_of
 from bayeswork.graph.compiled import CompiledModel
 from bayeswork.graph.location import location_and_scale
 from bayeswork.methods.maximum import Maximum
@@ -126,6 +127,13 @@ type _Draw = Callable[[np.random.Generator, int], DataSets]
 def _parametric(model: CompiledModel, maximum: Maximum) -> _Draw:
     """Keep the covariates, and draw new latent values and responses from the fitted model."""
     simulator = model.simulator
+    for name in model.responses:
+        if (limits := limits_of(model.snapshot, name)) and limits.are_unknown:
+            raise ModelError(
+                f"Only the censored rows of {name} have a limit, so simulated data would have too "
+                "many events. Use kind='cases', or give every row the limit that it really had.",
+                [name],
+            )
     fitted = natural(model.space, maximum.summit.point[None])
     arguments = map_draws(model.simulator_arguments, fitted, maximum.objective.cost)
 

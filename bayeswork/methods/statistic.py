@@ -25,8 +25,8 @@ class WithStatistic(Quantities):
     ) -> None:
         self._reported, self._statistic = reported, statistic
         # A Deterministic with a value for each row is computed only if the statistic reads it.
-        trial = _Trial(model, example)
-        self._shapes = {name: value.shape for name, value in self._results(trial).items()}
+        trial = Estimates(model, example)
+        self._shapes = {name: value.shape for name, value in self._results(trial.at(0)).items()}
         self._read = model.quantities([*model.quantities().shapes, *trial.read])
         if clash := [name for name in self._shapes if name in model.shapes]:
             raise ModelError(f"statistic returns {listed(clash)}, a name that the model uses.")
@@ -77,23 +77,36 @@ class WithStatistic(Quantities):
         return {str(name): np.asarray(value, float) for name, value in named.items()}
 
 
-class _Trial(Mapping[str, NDArray[Any]]):
-    """All of a model's quantities at one draw, noting which are read."""
+class Estimates:
+    """All of a model's quantities at some draws, each computed when it is first read."""
 
-    def __init__(self, model: CompiledModel, draw: Draws) -> None:
-        self._model, self._draw = model, draw
-        self._names = [*model.space.values, *model.deterministics]
-        self.read: list[str] = []
+    def __init__(self, model: CompiledModel, draws: Draws) -> None:
+        self._model, self._draws = model, draws
+        self.names = [*model.space.values, *model.deterministics]
+        self.read: dict[str, Floats] = {}
 
-    def __getitem__(self, name: str) -> NDArray[Any]:
-        if name not in self._names:
+    def at(self, draw: int) -> Mapping[str, NDArray[Any]]:
+        """One draw's values, by name."""
+        return _OneDraw(self, draw)
+
+    def of(self, name: str) -> Floats:
+        if name not in self.names:
             raise KeyError(name)
-        self.read.append(name)
-        values = self._model.quantities(name).evaluate(self._draw)
-        return np.asarray(values.reshape(-1, *self._model.shapes[name])[0])[()]
+        if name not in self.read:
+            values = self._model.quantities(name).evaluate(self._draws)
+            self.read[name] = values.reshape(-1, *self._model.shapes[name])
+        return self.read[name]
+
+
+class _OneDraw(Mapping[str, NDArray[Any]]):
+    def __init__(self, estimates: Estimates, draw: int) -> None:
+        self._estimates, self._draw = estimates, draw
+
+    def __getitem__(self, name: str) -> Any:
+        return self._estimates.of(name)[self._draw].copy()
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._names)
+        return iter(self._estimates.names)
 
     def __len__(self) -> int:
-        return len(self._names)
+        return len(self._estimates.names)

@@ -1,6 +1,6 @@
 """Decides what is resampled or left out, from the models' own units and the user's labels."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -138,26 +138,6 @@ def _codes_of(option: str, labels: ArrayLike) -> Indices:
     if (codes < 0).any():
         raise ModelError(f"{option} has no label in row {np.argmin(codes)} (counting from 0).")
     return np.asarray(codes)
-
-
-def require_same_data(models: Mapping[str, CompiledModel]) -> None:
-    """Refuse models whose likelihoods are not of the same observations."""
-    (first, model), *others = models.items()
-    ours = list(model.responses.values())
-    for name, other in others:
-        theirs = list(other.responses.values())
-        if [y.shape for y in ours] != [y.shape for y in theirs]:
-            sizes = [listed(y.size for y in each) for each in (ours, theirs)]
-            reason = f"their rows differ ({sizes[0]} against {sizes[1]} values)"
-        elif not all(map(np.array_equal, ours, theirs)):
-            reason = "their responses have different values"
-        elif [y.dtype.kind == "f" for y in ours] != [y.dtype.kind == "f" for y in theirs]:
-            reason = "one gives a density and the other a probability"
-        else:
-            continue
-        raise ModelError(
-            f"The likelihoods of {first} and {name} cannot be compared: {reason}.", [first, name]
-        )
 
 
 def _joined(partitions: Sequence[Indices]) -> Indices:

@@ -15,7 +15,7 @@ import xarray as xr
 from arviz_plots import PlotCollection
 from matplotlib import pyplot
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
+from matplotlib.figure import Figure, SubFigure
 
 from bayeswork.errors import listed
 from bayeswork.present.display import printable
@@ -52,6 +52,8 @@ def sized(
     """The given figure or a new one, of the common width unless `figure_kwargs` has a size."""
     settings = dict(figure_kwargs or {})
     size = settings.pop("figsize", (WIDTH, height))
+    if isinstance(figure, SubFigure):  # part of a larger one, which has set its size
+        return figure
     figure = pyplot.figure() if figure is None else figure
     figure.set(**{"size_inches": size, "layout_engine": "constrained", **settings})
     return figure

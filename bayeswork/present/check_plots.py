@@ -7,7 +7,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import xarray as xr
-from arviz_plots import PlotCollection, plot_dist, plot_ppc_dist, plot_ppc_pava, plot_ppc_rootogram
+from arviz_plots import (
+    PlotCollection,
+    plot_dist,
+    plot_loo_pit,
+    plot_ppc_dist,
+    plot_ppc_pava,
+    plot_ppc_rootogram,
+)
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
@@ -74,6 +81,16 @@ def predictive(
         # It also stores a rootogram along `chain` and `draw`, and then doubts their lengths.
         warnings.filterwarnings("ignore", "Found chain dimension to be longer")
         return draw(var_name, observed, replicates, layout, options)
+
+
+def loo_pit(
+    tree: xr.DataTree, var_name: str, *, figure: Figure | None = None, **options: Any
+) -> PlotCollection:
+    """The ECDF of the leave-one-out probability transforms, less a uniform's."""
+    [panel] = canvas.titled_panels([var_name], figure)
+    plot = _collection(xr.Dataset({var_name: 0}), {var_name: panel})
+    defaults = {"var_names": [var_name], "visuals": {"title": False}}
+    return canvas.draw(plot_loo_pit, tree, plot, defaults, options)
 
 
 def statistics(

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import reduce
 
 import numpy as np
@@ -16,6 +16,7 @@ TITLES = {
     "nuts": "NUTS",
     "gibbs": "Gibbs",
     "posterior": "MCMC",
+    "average": "Average of models",
     "bag": "Bagged",
     "bayesbag": "BayesBag",
     "bump": "Bumped",
@@ -148,8 +149,37 @@ def formatted_criteria(criteria: pd.DataFrame) -> pd.DataFrame:
     }
     if not criteria["unit"].str.startswith("row of").all():
         columns["unit"] = list(criteria["unit"])
-    labels = [name.upper().replace("AICC", "AICc") for name in criteria.index]
+    labels = list(map(criterion_title, criteria.index))
     return pd.DataFrame(columns, index=pd.Index(labels, name="criterion"))
+
+
+def formatted_comparison(
+    table: pd.DataFrame, criteria: Sequence[str], unit: str
+) -> list[tuple[str, pd.DataFrame]]:
+    """A comparison's summary as text, in three titled parts."""
+
+    def part(prefix: str, names: Sequence[str], digits: int) -> pd.DataFrame:
+        known = [name for name in names if table[prefix + name].notna().any()]
+        columns = {criterion_title(name): fixed(table[prefix + name], digits) for name in known}
+        return pd.DataFrame(columns, table.index)
+
+    values = pd.concat([part("", ["k"], 0), part("", ["deviance", *criteria], 1)], axis=1)
+    gaps, errors = part("d_", criteria, 1), part("dse_", criteria, 1)
+    for title in errors:
+        has_error = ~errors[title].isin([UNDEFINED, "0.0"])
+        gaps[title] = gaps[title].mask(has_error, gaps[title] + " ± " + errors[title])
+    weights = part("weight_", ["aic", "bic", "stacking"], 2).add_prefix("weight\n")
+    sizes = part("p_", ["tic", "waic", "loo", "cv"], 1).add_prefix("parameters\n")
+    return [
+        (f"Criteria on the deviance scale; lower is better (unit: {unit})", values),
+        ("Distance from the best model ± SE", gaps),
+        ("Weights for averaging, and effective parameters", pd.concat([weights, sizes], axis=1)),
+    ]
+
+
+def criterion_title(name: str) -> str:
+    """How a criterion is written."""
+    return name if name in ("k", "deviance", "stacking") else name.upper().replace("AICC", "AICc")
 
 
 def fixed(values: pd.Series, digits: int, missing: str = UNDEFINED) -> list[str]:

@@ -1,0 +1,113 @@
+"""A comparison of models: its table, its plot, and their averaged prediction."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayeswork.errors import Finding, ModelError, listed
+from bayeswork.forecaster import Forecaster
+from bayeswork.numerics.batching import take
+from bayeswork.numerics.intervals import tails
+from bayeswork.prediction import Prediction, predict
+from bayeswork.present import tables
+from bayeswork.present.display import Displayed, Page
+from bayeswork.results import Fit
+from bayeswork.source import Part
+
+CRITERIA = ("aic", "aicc", "bic", "tic", "waic", "loo", "cv")
+WEIGHTS = ("stacking", "aic", "aicc", "bic")
+AVERAGED_DRAWS = 8000
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Comparison(Displayed):
+    """Models side by side. Every criterion is on the deviance scale, where lower is better."""
+
+    table: pd.DataFrame
+    #: What the criteria predict, and what is left out.
+    unit: str
+    #: Each model's fits, by method.
+    fits: dict[str, dict[str, Fit]]
+    #: The models that are of a function of the response.
+    transformed: list[str]
+    findings: list[Finding]
+
+    def summary(self) -> pd.DataFrame:
+        """A row for each model, in the order given.
+
+        `deviance`, `k` and `n` describe the MLE. Each criterion (`aic`, `aicc`, `bic`, `tic`,
+        `waic`, `loo`, and `cv`, the MLE's cross-validated deviance) has its standard error `se_`,
+        its distance from the best model `d_`, and that distance's standard error `dse_`. `p_` is
+        the effective number of parameters, and `weight_` the model's weight in an average.
+        """
+        return self.table.copy()
+
+    def plot(self, **options: Any) -> Any:
+        """Each model's distance from the best, ± one SE, by each criterion. Returns a figure."""
+        from bayeswork.present.comparison_plot import differences  # matplotlib is slow to import
+
+        return differences(self.table, self._criteria, **options)
+
+    def predict(
+        self,
+        data: Any = None,
+        *,
+        weights: str | None = None,
+        prob: float = 0.95,
+        response: str | None = None,
+        groups: str = "same",
+        random_seed: Any = None,
+    ) -> Prediction:
+        """The models' weighted average, with bands that include their disagreement.
+
+        "stacking" (the default) mixes the posteriors, where there are any. "aic", "aicc" and "bic"
+        mix the MLEs' normal approximations. The other options are those of `Fit.predict`.
+        """
+        tails(prob)
+        weights = weights or ("stacking" if self.table["weight_stacking"].notna().any() else "aic")
+        if weights not in WEIGHTS:
+            raise ValueError(f"weights must be one of {listed(WEIGHTS)}; got {weights!r}.")
+        if self.transformed:
+            raise ModelError(
+                f"{listed(self.transformed)} predicts on another scale, so cannot be averaged."
+            )
+        shares = self.table[f"weight_{weights}"].dropna()
+        if shares.empty:
+            raise ModelError(f"No model has a {weights} weight. The findings say why.")
+        by_posterior = weights == "stacking" and self.table["loo"].notna().any()
+        fits = {
+            name: list(self.fits[name].values())[-1 if by_posterior else 0] for name in shares.index
+        }
+        rng, parts, means = np.random.default_rng(random_seed), [], 0
+        models = [fit.source.model for fit in fits.values()]
+        forecaster = Forecaster(models[0], data, response, groups, rng, models[1:])
+        for name, share in shares.items():
+            source = fits[name].source
+            draws = dict(source.approximation or source.draws)
+            if count := round(share * AVERAGED_DRAWS):
+                chosen = np.arange(count) * len(Part(source.model, draws)) // count
+                parts.append(Part(source.model, take(draws, chosen)))
+            centre = forecaster.means(Part(source.model, source.draws))
+            means += share * np.concatenate([block.mean(axis=0) for block in centre]).ravel()
+        mixed = replace(
+            source, model=models[0], estimate=None, approximation=None, all_parts=lambda: parts
+        )
+        prediction = predict(mixed, "average", forecaster, prob)
+        simulated = prediction.bands["mean"]
+        return replace(
+            prediction,
+            bands=prediction.bands.assign(mean=np.where(np.isnan(means), simulated, means)),
+        )
+
+    @property
+    def _criteria(self) -> list[str]:
+        return [name for name in CRITERIA if self.table[name].notna().any()]
+
+    def formatted(self) -> list[tuple[str, pd.DataFrame]]:
+        """The table as text, in titled parts."""
+        return tables.formatted_comparison(self.table, self._criteria, self.unit)
+
+    def _page(self) -> Page:
+        return Page(self.formatted(), self.findings)

@@ -1,0 +1,190 @@
+"""The likelihood ratio test of a model against a larger one that contains it."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+from scipy import stats
+
+from bayeswork.errors import Finding, ModelError
+from bayeswork.methods import mixtures
+from bayeswork.methods.comparable import log_jacobians
+from bayeswork.methods.options import Potentials, Seed, require_count
+from bayeswork.methods.refitting import block_size, fit_each, refitter_of, require_smooth
+from bayeswork.methods.replication import Fitted, Job
+from bayeswork.methods.resampling import DataSets, Scheme, resampler
+from bayeswork.numerics.batching import Floats
+from bayeswork.numerics.bootstrap_intervals import MAX_FAILED_SHARE
+from bayeswork.numerics.executors import Executor, run_jobs
+from bayeswork.numerics.summit import Status, maximise
+from bayeswork.present import tables
+from bayeswork.present.display import Displayed, Page
+from bayeswork.present.progress import progress
+
+# Log-likelihoods closer than this are equal: an ascent stops just short of an edge.
+TIE = 1e-3
+MIXTURE_STARTS = 8
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class LikelihoodRatioTest(Displayed):
+    """Twice the gain in log-likelihood, and how often chance alone would give as much."""
+
+    statistic: float
+    df: int
+    p_chi_square: float
+    #: Counts ties and the data themselves, so it is never 0.
+    p_bootstrap: float
+    mcse: float
+    #: The statistic in each data set simulated from the null model.
+    replicates: Floats
+    findings: list[Finding]
+
+    def summary(self) -> pd.Series:
+        """The figures above."""
+        names = ["statistic", "df", "p_chi_square", "p_bootstrap", "mcse"]
+        return pd.Series({name: getattr(self, name) for name in names})
+
+    def plot(self, **options: Any) -> Any:
+        """The simulated and the chi-square tail probabilities. Returns a figure."""
+        from bayeswork.present.comparison_plot import null_distribution
+
+        return null_distribution(self.replicates, self.statistic, self.df, **options)
+
+    def _page(self) -> Page:
+        text = self.summary().map(tables.number).rename_axis("figure").to_frame("value")
+        return Page(
+            [(f"Likelihood ratio test, {len(self.replicates)} replicates", text)], self.findings
+        )
+
+
+def lrt(
+    null: pm.Model,
+    alternative: pm.Model,
+    *,
+    draws: int = 1000,
+    executor: Executor | None = None,
+    potentials: Potentials = None,
+    random_seed: Seed = None,
+    progressbar: bool = True,
+) -> LikelihoodRatioTest:
+    """Test `null` against an `alternative` that has it as a special case.
+
+    The chi-square p-value needs a large sample and a null inside the alternative's range. The
+    bootstrap's, from `draws` data sets simulated under the null, also holds for a variance of
+    zero and for the number of components in a mixture.
+    """
+    require_count("draws", draws, 2)
+    seed = int(np.random.default_rng(random_seed).integers(2**63))
+    arguments = {"null": null, "alternative": alternative}, potentials, seed
+    ratios = _Ratios(*arguments)
+    small, large = ratios.fitted
+    df = large.model.space.size - small.model.space.size
+    statistic = 2 * float(large.maximum.summit.value - small.maximum.summit.value)
+    if df < 1 or statistic < -TIE:
+        reason = "has no more parameters" if df < 1 else "fits worse"
+        raise ModelError(
+            f"The alternative {reason} than the null, so does not contain it. Pass the smaller "
+            "model first; for models that are not nested, use bw.compare."
+        )
+    jobs = [(seed, i, min(ratios.block, draws - i)) for i in range(0, draws, ratios.block)]
+    blocks = []
+    with progress("Null replicates", draws, progressbar) as advance:
+        for block in run_jobs(partial(_Ratios, *arguments), jobs, executor, ready=ratios):
+            blocks.append(block)
+            advance(len(block))
+    gains = np.concatenate(blocks)
+    replicates = np.maximum(gains[np.isfinite(gains)], 0)
+    # A mixture's replicates get a lighter search than the MLE, so the data must get it too.
+    is_mixture = large.model.is_mixture
+    own = DataSets(1, responses=[y[None] for y in small.model.responses.values()])
+    threshold = np.nan_to_num(ratios.of(own)[0]) if is_mixture else statistic
+    p = float(np.sum(replicates >= min(threshold, statistic) - TIE) + 1) / (len(replicates) + 1)
+    p_chi_square, findings = float(stats.chi2.sf(statistic, df)), []
+
+    if (failed := draws - len(replicates)) > MAX_FAILED_SHARE * draws:
+        message = f"{failed} of {draws} replicates have no maximum, so the rest give no p-value."
+        findings, p = [Finding("too_many_failed_replicates", (), message)], np.nan
+    elif not is_mixture and np.mean(gains < -0.1) > 0.02:
+        message = (
+            f"The null fits better than the alternative in {np.mean(gains < -0.1):.0%} of the "
+            "replicates, so the models are not nested, and there is no chi-square p-value."
+        )
+        findings, p_chi_square = [Finding("not_nested", (), message)], np.nan
+    elif is_mixture or stats.kstest(replicates, stats.chi2(df).cdf).pvalue < 1e-3:
+        message = (
+            f"Under the null the statistic is 0 in {np.mean(replicates < TIE):.0%} of replicates, "
+            f"and 5% exceed {np.quantile(replicates, 0.95):.2f} where the chi-square says "
+            f"{stats.chi2.isf(0.05, df):.2f}. That happens on a boundary, in a mixture and in "
+            "small samples. Trust the bootstrap's p-value."
+        )
+        findings = [Finding("chi_square_unreliable", (), message)]
+    return LikelihoodRatioTest(
+        statistic=max(statistic, 0),
+        df=df,
+        p_chi_square=p_chi_square,
+        p_bootstrap=float(p),
+        mcse=float(np.sqrt(p * (1 - p) / max(len(replicates), 1))),
+        replicates=replicates,
+        findings=findings,
+    )
+
+
+class _Ratios:
+    """Computes the statistic for data sets simulated from the null."""
+
+    def __init__(self, models: Mapping[str, pm.Model], potentials: Potentials, seed: int) -> None:
+        fitted = fit_each(models, {"potentials": potentials})
+        log_jacobians({name: each.model for name, each in fitted.items()}, {})
+        self.fitted = list(fitted.values())
+        for each in self.fitted:
+            require_smooth(each)
+        self._draw = resampler(
+            Scheme("parametric"), self.fitted[0].model, self.fitted[0].maximum
+        ).draw
+        pilot = self._draw(np.random.default_rng([seed, 2**40]), 1)
+        self._maximisers = [_maximiser(each, pilot) for each in self.fitted]
+        self.block = min(64, *map(block_size, self.fitted))
+
+    def __call__(self, job: Job) -> Floats:
+        return self.of(self._draw(np.random.default_rng(job[:2]), job[2]))
+
+    def of(self, data: DataSets) -> Floats:
+        small, large = (highest(data) for highest in self._maximisers)
+        with np.errstate(invalid="ignore"):
+            return 2 * (large - small)
+
+
+def _maximiser(fitted: Fitted, pilot: DataSets) -> Callable[[DataSets], Floats]:
+    """A function from data sets to their highest log-likelihoods, reached or only approached."""
+    model, objective = fitted.model, fitted.maximum.objective
+    if not model.is_mixture:
+        refit = refitter_of(fitted)
+
+        def from_the_maximum(data: DataSets) -> Floats:
+            problems = data.problems(model, objective)
+            refits = refit(problems, data.count)
+            values = problems.values(refits.point, np.arange(data.count))
+            return np.where(refits.status < Status.UNBOUNDED, values, np.nan)
+
+        return from_the_maximum
+
+    typical = pilot.problems(model, objective).problem(0)
+    starts = mixtures.mixture_of(model, typical).starts(fitted.maximum.starts[0], MIXTURE_STARTS)
+
+    def from_several_starts(data: DataSets) -> Floats:
+        problems, each = data.problems(model, objective), len(starts)
+        which = np.repeat(np.arange(data.count), each)
+        found = maximise(problems, np.tile(starts, (data.count, 1)), which, model.space.bounded)
+        values = np.empty(data.count)
+        for i in range(data.count):
+            summits = [found[j] for j in range(i * each, (i + 1) * each)]
+            real = mixtures.sift(model, problems.problem(i), summits)[0]
+            values[i] = found.value[which == i][real].max(initial=-np.inf)
+        return values
+
+    return from_several_starts

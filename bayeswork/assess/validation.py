@@ -1,0 +1,66 @@
+"""The MLE's own measures of prediction: its deviance by unit, TIC's penalty, cross-validation."""
+
+import numpy as np
+
+from bayeswork.methods.around_maximum import AroundMaximum
+from bayeswork.methods.refitting import block_size, refitter_of
+from bayeswork.methods.replication import Fitted
+from bayeswork.methods.resampling import weighted
+from bayeswork.numerics.batching import Floats, Indices, in_threads
+from bayeswork.numerics.summit import Status
+from bayeswork.numerics.units import Units, summed
+from bayeswork.results import LikelihoodFit
+
+
+def around_of(fit: LikelihoodFit) -> AroundMaximum:
+    """A fit's model and maximum. A fit loaded without its model says so."""
+    _ = fit.source.model
+    assert isinstance(fit.around, AroundMaximum)
+    return fit.around
+
+
+def fitted_of(fit: LikelihoodFit) -> Fitted:
+    """The same, in the form that the refits take."""
+    return Fitted(around_of(fit).model, around_of(fit).maximum)
+
+
+def by_unit(fitted: Fitted, of_row: Indices, by_term: Floats) -> Floats:
+    """Add up values of the log-likelihood's terms, by the unit that each data row is in."""
+    return summed(by_term, of_row[fitted.model.rows.row_of_term])
+
+
+def takeuchi_penalties(fitted: Fitted, of_row: Indices) -> Floats:
+    """Each unit's part of tr(J^-1 K), which is about k in all if the model is right."""
+    objective, summit = fitted.maximum.objective, fitted.maximum.summit
+    if summit.status == Status.KINK or fitted.model.space.discrete:
+        return np.full(of_row.max() + 1, np.nan)
+    scores = by_unit(fitted, of_row, objective.scores(summit.point, summit.basis))
+    return np.asarray((scores**2).sum(axis=1))
+
+
+def cross_validated(fitted: Fitted, units: Units, folds: list[Indices]) -> Floats:
+    """Each unit's log-likelihood under the MLE without its fold; NaN if that is undecided."""
+    model, objective = fitted.model, fitted.maximum.objective
+    held_out = np.full(len(units.stratum), np.nan)
+    if fitted.maximum.is_cliff or model.space.discrete:
+        return held_out
+    fold_of = np.zeros(len(held_out), int)
+    for number, fold in enumerate(folds):
+        fold_of[fold] = number
+    refit, block = refitter_of(fitted, fold_of[units.of_row]), block_size(fitted)
+
+    def run(first: int) -> None:
+        own = folds[first : first + block]
+        refits = refit(weighted(units, units.without(own)).problems(model, objective), len(own))
+        for i, fold in enumerate(own):
+            if refits.status[i] <= Status.KINK or refits.is_partial[i]:
+                points = [refits.point[i], refits.point[i] + refits.slack[i]][
+                    : 1 + refits.is_partial[i]
+                ]
+                found = [
+                    by_unit(fitted, units.of_row, objective.pointwise(p))[fold] for p in points
+                ]
+                held_out[fold] = np.where(np.abs(found[-1] - found[0]) > 1e-4, np.nan, found[0])
+
+    list(in_threads(run, range(0, len(folds), block)))
+    return held_out
