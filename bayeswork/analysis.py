@@ -3,7 +3,7 @@
 import secrets
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from importlib.metadata import version
 from os import PathLike
 from pathlib import Path
@@ -33,7 +33,7 @@ from bayeswork.methods.options import Initvals, Potentials, Seed, VarNames
 from bayeswork.numerics.executors import Executor
 from bayeswork.prediction import Prediction
 from bayeswork.present import tables
-from bayeswork.present.content import CheckContent, Curve, RaceContent, ReportContent
+from bayeswork.present.content import CheckContent, Curve, Effect, RaceContent, ReportContent
 from bayeswork.present.display import Displayed, Page
 from bayeswork.results import Fit, PosteriorFit
 
@@ -64,6 +64,8 @@ class Analysis(Displayed):
     #: The `initvals` and `potentials` that it was made with, and each library's version.
     options: dict[str, Any]
     versions: dict[str, str]
+    #: For a formula, its coefficients' signs in words and each predictor's curve. Slow, so lazy.
+    explain: Callable[[], tuple[str, list[Effect]]]
 
     def summary(self, prob: float = 0.95) -> pd.DataFrame:
         """A row for each parameter and method, with the columns of `fit.summary()`.
@@ -142,16 +144,17 @@ class Analysis(Displayed):
         """Write one self-contained HTML page, and return its path."""
         from bayeswork.present import report
 
+        lead, curves = self.explain()
         content = ReportContent(
             title=title,
-            lead=signs(self.fits, self.summary()),
+            lead=lead,
             findings=self.findings,
             summary=self.summary(),
             headlines={method: fit.headline() for method, fit in self.fits.items()},
             skipped=self.skipped,
             trees=self.trees,
             curve=self.curve,
-            effects=effects(self.fits),
+            effects=curves,
             check=None
             if self.check is None
             else CheckContent(
@@ -275,7 +278,7 @@ def analyze(
     if "gibbs" in chosen and "gibbs" not in fits | errors:
         findings.append(NOTHING_CONJUGATE)
 
-    return Analysis(
+    analysis: Analysis = Analysis(
         fits=fits,
         skipped={method: str(error) for method, error in errors.items()},
         check=checked,
@@ -284,6 +287,7 @@ def analyze(
         curve=fitted_curve(fits) if checked else None,
         tree=_joint_tree(lead, fits, checked, log_likelihood_group(scored) if scored else None),
         random_seed=seed,
+        explain=cache(lambda: (signs(fits, analysis.summary()), effects(fits))),
         options={
             "initvals": {name: np.asarray(value) for name, value in (initvals or {}).items()},
             "potentials": dict(potentials or {}),
@@ -293,6 +297,7 @@ def analyze(
         },
         model_text=as_pymc(model).str_repr().replace("Data(<shared>)", "Data"),
     )
+    return analysis
 
 
 def streams_of(seed: int) -> dict[str, np.random.SeedSequence]:

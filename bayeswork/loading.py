@@ -16,11 +16,20 @@ from bayeswork.graph.marginal import marginal_of
 from bayeswork.methods.bootstrap import bootstrap
 from bayeswork.methods.mle import mle
 from bayeswork.methods.posterior import posterior_fit
-from bayeswork.present.content import Curve
+from bayeswork.present.content import Curve, Effect
 from bayeswork.results import BootstrapFit, Fit, LikelihoodFit, PosteriorFit
 from bayeswork.saving import Deferred, fingerprint, maker_of
 
-CLASSES = (Analysis, BootstrapFit, Curve, Finding, LikelihoodFit, PosteriorFit, PredictiveCheck)
+CLASSES = (
+    Analysis,
+    BootstrapFit,
+    Curve,
+    Effect,
+    Finding,
+    LikelihoodFit,
+    PosteriorFit,
+    PredictiveCheck,
+)
 
 
 def load(path: str | PathLike[str], *, model: pm.Model | None = None) -> Analysis:

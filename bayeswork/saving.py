@@ -1,8 +1,9 @@
 """What of a result is saved: its data, but neither its model nor anything that computes."""
 
+import copy
 import dataclasses
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,8 @@ from bayeswork.results import PosteriorFit
 
 #: The fields that hold a model.
 LIVE = ("source", "around", "refinements", "fit")
+#: The fields that compute something when called, and are stored as its result.
+LAZY = ("diagnose", "explain")
 
 
 class Deferred:
@@ -45,9 +48,9 @@ def fields_of(result: Any) -> dict[str, Any]:
     """A dataclass's fields, in a form that can be stored."""
     fields = {f.name: getattr(result, f.name) for f in dataclasses.fields(result) if f.init}
     stored = {name: None if name in LIVE else value for name, value in fields.items()}
+    stored |= {name: fields[name]() for name in LAZY if name in fields}
     if isinstance(result, PosteriorFit):
         source: Any = result.source
-        stored["diagnose"] = result.diagnostics
         stored["source"] = (
             source.saved
             if isinstance(source, Detached)
@@ -61,8 +64,7 @@ def maker_of(kind: type) -> Callable[..., Any]:
 
     def make(**fields: Any) -> Any:
         fields |= {name: Detached(fields[name]) for name in LIVE if name in fields}
-        if "diagnose" in fields:
-            fields["diagnose"] = fields["diagnose"].copy
+        fields |= {name: partial(copy.copy, fields[name]) for name in LAZY if name in fields}
         return kind(**fields)
 
     return make

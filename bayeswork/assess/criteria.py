@@ -217,7 +217,9 @@ def _refitted(fit: Fit, of_row: Indices, units: Indices, rng: np.random.Generato
     model = fit.source.model
     full = map_draws(model.space.unconstrain, dict(fit.source.draws), model.space.size)
     _ = model.log_posterior  # built here, since PyTensor cannot work in several threads
-    whole = Objective(model.loglik, len(model.rows.of_term), model.responses, overhead=model.overhead)
+    whole = Objective(
+        model.loglik, len(model.rows.of_term), model.responses, overhead=model.overhead
+    )
 
     def density(job: tuple[int, np.random.Generator]) -> float:
         held_out, rng = of_row == job[0], job[1]
@@ -227,7 +229,11 @@ def _refitted(fit: Fit, of_row: Indices, units: Indices, rng: np.random.Generato
             weights = np.where(held_out, weight, 1)
             chain = weighted_posterior(model, weights, full, rng, tune=300, draws=2000)
             is_sound = chain["diverging"].mean() < 0.05 and chain["tree_depth"].mean() < 9
-            return own.values(chain["point"][0], np.zeros(2000, int)) if is_sound else np.full(1, np.nan)
+            return (
+                own.values(chain["point"][0], np.zeros(2000, int))
+                if is_sound
+                else np.full(1, np.nan)
+            )
 
         first, last = loglik_with(0), own.values(full, np.zeros(len(full), int))
         if np.isnan(first).any():
@@ -248,7 +254,10 @@ def _bridged(step: float, before: Floats, after: Floats) -> float:
     before, after = (np.clip(step * each, -1e12, 1e12) for each in (before, after))
 
     def imbalance(log_ratio: float) -> float:
-        return float(logsumexp(log_expit(before - log_ratio), b=1 / len(before)) - logsumexp(log_expit(log_ratio - after), b=1 / len(after)))
+        return float(
+            logsumexp(log_expit(before - log_ratio), b=1 / len(before))
+            - logsumexp(log_expit(log_ratio - after), b=1 / len(after))
+        )
 
     both = np.concatenate([before, after])
     return float(brentq(imbalance, both.min() - 1, both.max() + 1))
