@@ -13,6 +13,7 @@ from bayeswork.errors import (
 )
 
 if TYPE_CHECKING:
+    from bayeswork import lab
     from bayeswork.analysis import Analysis, analyze
     from bayeswork.assess.checking import check
     from bayeswork.assess.comparison import compare
@@ -56,6 +57,7 @@ __all__ = [
     "em",
     "formula",
     "gibbs",
+    "lab",
     "load",
     "loo",
     "lrt",
@@ -93,6 +95,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
+    if name == "lab":
+        return import_module("bayeswork.lab")
     if name not in _HOMES:
         raise AttributeError(f"module 'bayeswork' has no attribute {name!r}")
     return getattr(import_module(f"bayeswork.{_HOMES[name]}"), name)

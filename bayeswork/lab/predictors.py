@@ -1,0 +1,205 @@
+"""Fits anything that predicts a mean to many data sets, and predicts from each fit."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import jax
+import numpy as np
+from jax.tree_util import Partial
+
+from bayeswork.errors import BayesworkError, ModelError, listed
+from bayeswork.graph.opened import at_arguments
+from bayeswork.graph.quantities import Draws
+from bayeswork.lab.candidate import Candidate, Reading, first_sentence
+from bayeswork.lab.fitting import Fitter
+from bayeswork.lab.truth import Data, World, python_lock, same
+from bayeswork.methods.bagging import bag
+from bayeswork.methods.estimators import Ensemble
+from bayeswork.methods.mle import mle
+from bayeswork.methods.options import require_count
+from bayeswork.methods.reporting import natural
+from bayeswork.methods.resampling import Scheme, resampler
+from bayeswork.numerics.batching import Floats, map_draws, stop_if_abandoned, take
+from bayeswork.numerics.summit import Status
+
+type Stream = Callable[[int], np.random.Generator]
+#: For each training set, its fit's means at the common points and at its test set; or why none.
+type Predictions = list[tuple[Floats, Floats] | str]
+
+
+@dataclass(frozen=True)
+class Bagged:
+    """A model or an estimator whose prediction is the average of its fits to `draws` resamples."""
+
+    model: Any
+    draws: int = 50
+
+    def __post_init__(self) -> None:
+        require_count("draws", self.draws, 2)
+
+
+class Predictor(Protocol):
+    def __call__(self, train: list[Data], test: list[Data], stream: Stream) -> Predictions: ...
+
+
+def predictor_of(
+    given: Any, world: World, response: str, points: Sequence[Data], reading: Reading
+) -> Predictor:
+    """`points` are data sets, at whose rows every fit is to predict."""
+    model, draws = (given.model, given.draws) if isinstance(given, Bagged) else (given, 0)
+    if hasattr(model, "fit") and hasattr(model, "predict") and not hasattr(model, "formula"):
+        return _Estimator(model, draws, response, points)
+    fitter = Fitter(Candidate(model, world, reading))
+    observed = list(fitter.model.responses.values())
+    if len(observed) != 1 or not np.array_equal(observed[0], world.probes[0][response]):
+        raise ModelError(f"It must observe {response} as it is, and nothing else.")
+    quick = fitter.candidate.shares_reading and not fitter.model.integrated and fitter.carries_over
+    mean = quick and fitter.candidate.opened.mean(
+        *fitter.model.responses, fitter.model.space.values
+    )
+    batches = fitter.candidate.pose(points)[0] if mean else []
+    slow = _OneByOne(fitter.candidate, draws, response, points)
+    if mean and len(batches) == 1 and len(batches[0].positions) == len(points):
+        return _Batched(fitter, draws, mean, batches[0].arguments, slow)
+    return slow
+
+
+def joined(datasets: Sequence[Data], but: str) -> Data:
+    """The covariates of several data sets, one after another."""
+    rows = len(datasets[0][but])
+    names = [n for n, column in datasets[0].items() if n != but and column.shape[:1] == (rows,)]
+    return {name: np.concatenate([each[name] for each in datasets]) for name in names}
+
+
+@dataclass(frozen=True)
+class _Estimator:
+    """Its X holds every column of the data but the response."""
+
+    estimator: Any
+    draws: int
+    response: str
+    points: Sequence[Data]
+
+    def __call__(self, train: list[Data], test: list[Data], stream: Stream) -> Predictions:
+        found: Predictions = []
+        for i, data in enumerate(train):
+            stop_if_abandoned()
+            seed, wanted = int(stream(i).integers(2**63)), self._matrix([*self.points, test[i]])
+            try:
+                fits = Ensemble(
+                    self.estimator, self._matrix([data]), data[self.response], Scheme(), None, seed
+                )
+                fit = fits.bagged(self.draws, None, False) if self.draws else fits.original
+            except (ValueError, ArithmeticError, BayesworkError) as error:
+                found.append(f"{type(error).__name__}: {first_sentence(error)}")
+                continue
+            # A classifier's estimate of the mean is its expected class.
+            has_chances = fits.classes is not None and hasattr(fit, "predict_proba")
+            means = fit.predict_proba(wanted) @ fits.classes if has_chances else fit.predict(wanted)
+            found.append(_split(np.ravel(means), test[i][self.response]))
+        return found
+
+    def _matrix(self, datasets: Sequence[Data]) -> Floats:
+        if not (columns := joined(datasets, self.response)):
+            raise ModelError("An estimator needs covariates, and the truth's data name none.")
+        return np.column_stack(list(columns.values()))
+
+
+@dataclass(frozen=True)
+class _OneByOne:
+    """The user's own route, `fit.predict`, which keeps what a model took from its training data."""
+
+    candidate: Candidate
+    draws: int
+    response: str
+    points: Sequence[Data]
+
+    def __call__(self, train: list[Data], test: list[Data], stream: Stream) -> Predictions:
+        return [self.one(data, test[i], stream(i)) for i, data in enumerate(train)]
+
+    def one(self, data: Data, test: Data, rng: np.random.Generator) -> tuple[Floats, Floats] | str:
+        stop_if_abandoned()
+        options = {**self.candidate.options, "random_seed": rng}
+        with python_lock:
+            try:
+                model = self.candidate.build(data)
+                if self.draws:
+                    fit = bag(model, draws=self.draws, progressbar=False, **options)
+                else:
+                    fit = mle(model, draws=1, **options)
+            except BayesworkError as error:
+                return first_sentence(error)
+            inputs = self._inputs(fit.source.model.snapshot, data, test)
+            means = fit.predict(inputs, random_seed=rng).summary()["mean"].to_numpy()
+        return (means, means) if inputs is None else _split(means, test[self.response])
+
+    def _inputs(self, snapshot: Any, data: Data, test: Data) -> Data | None:
+        if not (moving := [n for n in self.candidate.world.varying if n != self.response]):
+            return None
+        columns = joined([*self.points, test], self.response)
+        if snapshot.at_new_data:
+            return columns
+        named = {
+            n: c
+            for n, c in columns.items()
+            if n in snapshot.data and same(data[n], snapshot.data[n])
+        }
+        if not named:
+            raise ModelError(
+                f"It cannot predict at new values of {listed(moving)}. Put them in pm.Data of "
+                "those names, as they are, and compute everything else from those."
+            )
+        return named
+
+
+@dataclass(frozen=True)
+class _Batched:
+    fitter: Fitter
+    draws: int
+    mean: Partial
+    #: The arguments of the model of each data set of common points.
+    points: Data
+    slow: _OneByOne
+
+    def __call__(self, train: list[Data], test: list[Data], stream: Stream) -> Predictions:
+        candidate = self.fitter.candidate
+        fits, causes = self.fitter.fit(train)
+        found: Predictions = list(causes)
+        tests = {
+            position: take(batch.arguments, row)
+            for batch in candidate.pose(test)[0]
+            if batch.opened is candidate.opened
+            for row, position in enumerate(batch.positions.tolist())
+        }
+        for one in (each for fit in fits for each in fit):
+            i, points = one.position, one.maximum.summit.point[None]
+            if i not in tests or one.model.space.shapes != self.fitter.model.space.shapes:
+                found[i] = self.slow.one(train[i], test[i], stream(i))
+                continue
+            if self.draws:
+                with python_lock:
+                    cases = resampler(Scheme("cases"), one.model, one.maximum)
+                refits = one.replicates(cases, stream(i), self.draws)
+                if (is_whole := refits.status <= Status.KINK).mean() < 0.95:
+                    found[i] = "too many resamples that have no estimate"
+                    continue
+                points = refits.point[is_whole]
+            wanted = {n: np.concatenate([a, tests[i][n][None]]) for n, a in self.points.items()}
+            means = self._means(natural(self.fitter.model.space, points), wanted)
+            found[i] = means[:-1].ravel(), means[-1]
+        return found
+
+    def _means(self, draws: Draws, wanted: Data) -> Floats:
+        """Axes (data set, row), averaged over the draws."""
+        function = at_arguments(Partial(_at_each, self.mean), wanted)
+        # A cost this high runs the fewest draws at once, and there is often only one.
+        return np.asarray(map_draws(function, dict(draws), 2**17).mean(axis=0))
+
+
+def _at_each(mean: Partial, values: Any, datasets: Any) -> Any:
+    return jax.vmap(mean, (None, 0))(values, datasets)
+
+
+def _split(means: Floats, last: Any) -> tuple[Floats, Floats]:
+    return means[: -len(last)].astype(float), means[-len(last) :].astype(float)

@@ -1,0 +1,263 @@
+"""What a study takes to be true, and the data sets that it draws from that."""
+
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+from jax.tree_util import Partial
+from numpy.typing import NDArray
+
+from bayeswork.errors import ModelError, listed, nearest
+from bayeswork.graph.compiled import as_pymc, read
+from bayeswork.graph.opened import Opened
+from bayeswork.graph.with_data import containers, held_covariates, with_data
+from bayeswork.methods.maximum import maximise_likelihood
+from bayeswork.methods.options import Potentials, require_count
+from bayeswork.methods.reporting import estimates, values_of
+from bayeswork.numerics.batching import Floats, map_draws
+
+type Data = dict[str, NDArray[Any]]
+type Generate = Callable[[np.random.Generator, int], Any]
+
+PROBES = 6
+#: Held while PyTensor or a user's function runs: neither is safe in threads.
+python_lock = threading.RLock()
+
+
+@dataclass(frozen=True)
+class Truth:
+    """A model with `values` for its parameters; by default, their MLE on the model's own data.
+
+    Group effects and labels that `values` leaves out are drawn afresh for each data set. The
+    covariates stay as they are, unless `inputs(rng, n)` returns new values for the `pm.Data`.
+    """
+
+    model: pm.Model
+    values: Mapping[str, Any] | None = None
+    inputs: Generate | None = field(default=None, kw_only=True)
+    potentials: Potentials = field(default=None, kw_only=True)
+
+    def resolved(self) -> "Truth":
+        """With a checked array for each parameter."""
+        model = as_pymc(self.model)
+        reading = read(model, self.potentials)
+        if self.values is None:
+            fitted, maximum = maximise_likelihood(model, potentials=self.potentials)
+            free = fitted.quantities(list(fitted.space.values))
+            given: Mapping[Any, Any] = free.dataset(estimates(free, maximum.summit)[0])
+        else:
+            given = self.values
+        initial = {name: reading.snapshot.initial[name] for name in reading.space.values}
+        # A fit's `estimate` has the Deterministics too, which follow from the rest.
+        derived = reading.snapshot.deterministics
+        if unknown := [name for name in given if name not in initial and name not in derived]:
+            raise ModelError(
+                f"The truth gives {listed(unknown)}, but the model's free variables are "
+                f"{listed(initial)}.{nearest(unknown[0], initial)}",
+                unknown,
+            )
+        if missing := [n for n in initial if n not in given and n not in reading.latent]:
+            raise ModelError(f"The truth needs a value for {listed(missing)}.", missing)
+        values = {n: _like(n, given[n], example) for n, example in initial.items() if n in given}
+        return Truth(model, values, inputs=self.inputs, potentials=self.potentials)
+
+
+def as_truth(truth: Any) -> Truth | Generate:
+    """A model stands for itself at its MLE, and a pair for a model and its values."""
+    if isinstance(truth, tuple) and len(truth) == 2:
+        truth = Truth(*truth)
+    elif isinstance(as_pymc(truth), pm.Model):
+        truth = Truth(truth)
+    if isinstance(truth, Truth):
+        return truth.resolved()
+    if not callable(truth):
+        raise ModelError(
+            "A truth is bw.lab.Truth(model, values), or a function (rng, n) that returns data; "
+            f"got {type(truth).__name__}."
+        )
+    return truth  # type: ignore[no-any-return]
+
+
+class World:
+    """Draws data sets of one size."""
+
+    n: int
+
+    def __init__(self, seed: int) -> None:
+        #: A few data sets, on which to find out how a model reads its data.
+        self.probes = self.draw(np.random.default_rng([seed, 0]), PROBES)
+        first, again = self.probes[0], self.draw(np.random.default_rng([seed, 0]), PROBES)[0]
+        if not all(same(first[name], again[name]) for name in first):
+            raise ModelError(
+                "The truth gave different data from the same seed. Draw only from the rng that "
+                "it is given, or the study cannot be repeated or resumed."
+            )
+        #: The columns that change from one data set to the next.
+        self.varying = [n for n in first if not all(same(first[n], p[n]) for p in self.probes)]
+
+    def draw(self, rng: np.random.Generator, count: int) -> list[Data]:
+        raise NotImplementedError
+
+    def for_user(self, data: Data) -> Any:
+        """A copy of a data set in the form that a user's function expects."""
+        is_table = len({each.shape for each in data.values()}) == 1
+        if is_table and next(iter(data.values())).ndim == 1:
+            return pd.DataFrame(data, copy=True)
+        return {name: each.copy() for name, each in data.items()}
+
+
+def world_of(truth: Truth | Generate, n: int | None, seed: int) -> World:
+    """`n` is None for a model's own number of rows."""
+    if n is not None:
+        require_count("n", n, 1)
+    if isinstance(truth, Truth):
+        return ModelWorld(truth, n, seed)
+    if n is None:
+        raise ValueError("A truth that is a function needs a sample size. Pass n=.")
+    return FunctionWorld(truth, n, seed)
+
+
+class FunctionWorld(World):
+    """The user's own generator."""
+
+    def __init__(self, generate: Generate, n: int, seed: int) -> None:
+        self._generate, self.n = generate, n
+        self._example = generate(np.random.default_rng(seed), n)
+        super().__init__(seed)
+        if not self.varying:
+            raise ModelError("The truth gave the same data every time. Draw from its rng.")
+
+    def draw(self, rng: np.random.Generator, count: int) -> list[Data]:
+        with python_lock:
+            return [_columns(self._generate(rng, self.n)) for _ in range(count)]
+
+    def for_user(self, data: Data) -> Any:
+        if not isinstance(self._example, pd.DataFrame):
+            return {name: each.copy() for name, each in data.items()}
+        factors = self._example.select_dtypes("category").dtypes
+        # Levels that the truth declares are kept; those that it inferred may differ next time.
+        return pd.DataFrame(data, copy=True).astype(
+            {n: kind for n, kind in factors.items() if np.isin(data[n], kind.categories).all()}
+        )
+
+
+class ModelWorld(World):
+    """Simulates from a model. `also` names free variables to draw and return with the data."""
+
+    def __init__(self, truth: Truth, n: int | None, seed: int, also: Sequence[str] = ()) -> None:
+        self.truth, self.values = truth, dict(truth.values or {})
+        model, reading = truth.model, read(truth.model, truth.potentials)
+        own = rows_in(reading.responses)
+        self.n, inputs = n or own, {}
+        if truth.inputs:
+            inputs = _columns(truth.inputs(np.random.default_rng(seed), self.n))
+            if unknown := [name for name in inputs if name not in reading.snapshot.data]:
+                raise ModelError(
+                    f"inputs returns {listed(unknown)}, but the model's pm.Data are "
+                    f"{listed(reading.snapshot.data) or 'none'}.",
+                    unknown,
+                )
+        if self.n != own and (held := held_covariates(model, inputs, own)):
+            raise ModelError(
+                f"The truth has {own} rows of {listed(held)}, so it cannot make data sets of "
+                f"{self.n}. Name each covariate with pm.Data, and pass Truth(..., inputs=), a "
+                "function (rng, n) that draws them."
+            )
+        if inputs or self.n != own:
+            resized = {
+                name: np.resize(y, (self.n, *y.shape[1:]))
+                for name, y in reading.responses.items()
+                if y.shape[:1] == (own,)
+            }
+            reading = read(with_data(model, inputs | resized), truth.potentials)
+        self.opened, self.responses = Opened.by_name(reading, inputs), list(reading.responses)
+        self._fixed = {
+            name: array
+            for name, array in reading.snapshot.data.items()
+            if array.shape[:1] == (self.n,) and name not in containers(model).values()
+        }
+        self._simulator, self._needs = self.opened.simulator(self.values, [*also, *self.responses])
+        super().__init__(seed)
+
+    def draw(self, rng: np.random.Generator, count: int) -> list[Data]:
+        with python_lock:
+            inputs = self.truth.inputs
+            given = [_columns(inputs(rng, self.n)) for _ in range(count)] if inputs else [{}]
+            drawn = self._simulator.draw(rng, self._at(self._needs, given), count)
+        return [
+            self._fixed | given[i % len(given)] | {name: y[i] for name, y in drawn.items()}
+            for i in range(count)
+        ]
+
+    def mean(self, datasets: Sequence[Data]) -> Floats:
+        """The response's true mean in each row of each data set."""
+        if self._mean is None:
+            raise ModelError(
+                "The truth's mean has no formula, or depends on effects that are drawn afresh. "
+                "Pass mean=, a function of the data."
+            )
+        return np.asarray(self._at(self._mean, datasets))
+
+    def true_values(self) -> dict[str, Floats]:
+        """The parameters, and the Deterministics that follow from them alone."""
+        model, found = self.opened.joint, dict(self.values)
+        draws = {n: np.asarray(v)[None] for n, v in (model.snapshot.initial | found).items()}
+        for name in model.deterministics:
+            graph = model.snapshot.deterministics[name]
+            if name not in model.per_row and model.snapshot.uses([graph]) <= self.values.keys():
+                quantities = model.quantities(name)
+                first, second = (
+                    values_of(self.opened.quantities_at(quantities, self._arguments(each)), draws)
+                    for each in self.probes[:2]
+                )
+                if same(first, second):
+                    found[name] = first.reshape(model.shapes[name])
+        return found
+
+    @cached_property
+    def _mean(self) -> Partial | None:
+        return self.opened.mean(self.responses[0], self.values)
+
+    def _arguments(self, data: Data) -> Data:
+        own = self.opened.arguments
+        return {name: np.asarray(data.get(name, each), each.dtype) for name, each in own.items()}
+
+    def _at(self, function: Partial, datasets: Sequence[Data]) -> Any:
+        each = [self._arguments(data) for data in datasets]
+        stacked = {name: np.stack([one[name] for one in each]) for name in each[0]}
+        return map_draws(Partial(function, self.values), stacked, 8 * self.n)
+
+
+def rows_in(responses: Mapping[str, NDArray[Any]]) -> int:
+    """The length of the first response."""
+    if not responses:
+        raise ModelError("The model has no observed variable, so there are no data to simulate.")
+    return len(np.atleast_1d(next(iter(responses.values()))))
+
+
+def same(first: NDArray[Any], second: NDArray[Any]) -> bool:
+    """Whether two columns are equal, missing values included."""
+    return first is second or np.array_equal(first, second, equal_nan=first.dtype.kind == "f")
+
+
+def _columns(data: Any) -> Data:
+    if not isinstance(data, Mapping | pd.DataFrame):
+        raise ModelError(
+            "A function that generates data must return a dict of arrays or a DataFrame, such as "
+            f"{{'x': x, 'y': y}}; got {type(data).__name__}."
+        )
+    return {name: np.array(values) for name, values in data.items()}
+
+
+def _like(name: str, value: Any, example: NDArray[Any]) -> NDArray[Any]:
+    array = np.asarray(value, float)
+    if array.shape not in (example.shape, ()) or not np.isfinite(array).all():
+        raise ModelError(
+            f"The true {name} must be finite, with shape {example.shape}; got {value!r}.", [name]
+        )
+    return np.broadcast_to(array, example.shape).astype(example.dtype)
