@@ -4,6 +4,7 @@ import click
 
 from bayeswork import modelfile
 from bayeswork.cli.analyze import analyze_model
+from bayeswork.cli.lab import lab
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -22,3 +23,4 @@ def list_models() -> None:
 
 
 main.add_command(analyze_model)
+main.add_command(lab)

@@ -24,7 +24,7 @@ def with_data(model: pm.Model, data: Mapping[str, NDArray[Any]]) -> pm.Model:
     arrays = {name: _cast(model[name], np.asarray(values)) for name, values in data.items()}
     for response, container in containers(model).items():
         if response in arrays or container in arrays:
-            values = arrays.get(response, arrays.get(container))
+            values = arrays[response if response in arrays else container]
             arrays |= {response: _cast(model[response], values), container: values}
     lengths = {
         dim: length

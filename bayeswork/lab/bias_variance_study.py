@@ -171,7 +171,7 @@ class _Work:
         self.block, self._mean, example = block, mean, world.probes[0]
         observed = world.responses if isinstance(world, ModelWorld) else ["y"]
         self.response = response or observed[0]
-        if len(observed) > 1 or np.ndim(example.get(self.response)) != 1:
+        if len(observed) > 1 or np.ndim(example.get(self.response, 0)) != 1:
             raise ModelError(
                 f"Squared error needs one response with a number in each row. Name it with "
                 f"response=; the truth's data are {listed(example)}."

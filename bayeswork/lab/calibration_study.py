@@ -42,7 +42,7 @@ LOGLIK = "log likelihood"
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Calibration(study.Study):
-    """`dataset` has the dims (method, parameter)."""
+    """`dataset` has the dims (sampler, parameter)."""
 
     #: Each data set's ranks, scaled to lie between 0 and 1; NaN where the sampler failed.
     ranks: xr.DataArray
@@ -56,7 +56,7 @@ class Calibration(study.Study):
     @property
     def trees(self) -> dict[str, xr.DataTree]:
         """Each method's ranks in a `prior_sbc` group, for `az.plot_ecdf_pit`."""
-        by_method = {m: self.ranks.sel(method=m, drop=True) for m in self.ranks["method"].values}
+        by_method = {m: self.ranks.sel(sampler=m, drop=True) for m in self.ranks["sampler"].values}
         return {
             str(method): xr.DataTree.from_dict(
                 {
@@ -80,7 +80,7 @@ class Calibration(study.Study):
 
     def _page(self) -> Page:
         parts = []
-        for method in self.dataset["method"].values:
+        for method in self.dataset["sampler"].values:
             rows = self.summary().loc[method]
             text = study.shown(rows, ["mean_rank", "coverage_90", "p_value", "failed"])
             verdict = "rejected" if method in self.rejected else "not rejected"
@@ -144,7 +144,7 @@ def calibration(
         "mean_rank": study.mean_and_error(ranks),
         "coverage_90": study.mean_and_error(inside),
     }
-    dims, coords = ("method", "parameter"), {"method": list(samplers), "parameter": work.labels}
+    dims, coords = ("sampler", "parameter"), {"sampler": list(samplers), "parameter": work.labels}
     others = {"p_value": p_values, "rejected": rejected, "failed": np.isnan(ranks).sum(axis=0)}
     variables = study.with_errors(dims, figures) | {n: (dims, v) for n, v in others.items()}
     return Calibration(
@@ -245,7 +245,7 @@ class _Work:
             if sampler == "gibbs":
                 lengths: dict[str, Any] = {"draws": self._draws, "chains": 1, "progressbar": False}
                 return gibbs(build(), self._conditionals, random_seed=rng, **lengths).source.draws
-            offered = {
+            offered: dict[str, Callable[[], Any]] = {
                 "model": build,
                 "data": partial(self.world.for_user, data),
                 "rng": lambda: rng,

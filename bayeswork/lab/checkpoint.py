@@ -30,7 +30,7 @@ class Checkpoint:
             self._execute(
                 f"PRAGMA application_id = {APPLICATION_ID}",
                 "CREATE TABLE study (settings TEXT)",
-                "CREATE TABLE jobs (part INTEGER, first INTEGER, arrays BLOB, UNIQUE (part, first))",
+                "CREATE TABLE jobs (part INT, first INT, arrays BLOB, UNIQUE (part, first))",
                 ("INSERT INTO study VALUES (?)", text),
             )
         if self._execute("PRAGMA application_id") != [(APPLICATION_ID,)]:

@@ -30,7 +30,7 @@ PICTURED = 200
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Coverage(study.Study):
-    """`dataset` has the dims (parameter, method), and `runs` each data set's own answers."""
+    """`dataset` has the dims (parameter, interval), and `runs` each data set's own answers."""
 
     runs: xr.Dataset
     #: The quantiles of each method's distribution, less its estimate, for the first data sets.
@@ -52,6 +52,7 @@ class Coverage(study.Study):
 
     def _page(self) -> Page:
         summary, parts = self.summary(), []
+        summary = summary.drop(columns=["width_mcse", "rmse_mcse", "sd_mcse", "se_mcse"])
         for label, value in self.runs["true"].to_series().items():
             columns = ["coverage", "width", "bias", "rmse", "sd", "se", "failed"]
             title = f"{label} = {value:.4g}"
@@ -114,8 +115,8 @@ def coverage(
     arrays = runner.run(prepare, work)[1]
 
     quantities = work.fitter.model.quantities(work.plan.names)
-    coords = {"parameter": tables.element_labels(quantities.dataset(true)), "method": methods}
-    dims = ("run", "parameter", "method")
+    coords = {"parameter": tables.element_labels(quantities.dataset(true)), "interval": methods}
+    dims = ("run", "parameter", "interval")
     estimate, lower, upper = arrays["estimate"], arrays["lower"], arrays["upper"]
     answered = ~np.isnan(lower) & ~np.isnan(upper)
     slack = 1e-12 * np.abs(true[:, None])  # for a quantity that the model fixes

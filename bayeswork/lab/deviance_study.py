@@ -170,7 +170,7 @@ class _Work:
             batches, reasons = fitter.candidate.pose([test[i] for i in at])
             for i, reason in zip(at, reasons, strict=True):
                 causes[i] = reason
-            posed = {}
+            posed: dict[int, Batch] = {}
             for batch in batches:
                 if batch.opened.model.space.shapes != model.space.shapes:
                     for i in at[batch.positions]:

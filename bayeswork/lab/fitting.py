@@ -11,6 +11,7 @@ from jax.tree_util import Partial
 
 from bayeswork.errors import BayesworkError, EstimationError, ModelError
 from bayeswork.graph.compiled import CompiledModel
+from bayeswork.graph.noncentred import centred_variables
 from bayeswork.graph.opened import at_arguments
 from bayeswork.graph.quantities import Draws, Quantities
 from bayeswork.lab.candidate import Batch, Candidate, first_sentence
@@ -23,11 +24,12 @@ from bayeswork.methods.reporting import natural
 from bayeswork.methods.resampling import Resampler
 from bayeswork.methods.starts import scattered
 from bayeswork.numerics.batching import Floats, stop_if_abandoned, take
-from bayeswork.numerics.hamiltonian import MAX_DENSE, nuts_chains, tuned_draws
+from bayeswork.numerics.hamiltonian import nuts_chains, tuned_draws
 from bayeswork.numerics.objective import Objective
 from bayeswork.numerics.refit import Refits
 from bayeswork.numerics.search import candidate_starts, explore, ranked
 from bayeswork.numerics.summit import Status, Summit, maximise
+from bayeswork.numerics.whitening import MAX_DENSE
 
 TUNE = 300
 
@@ -189,7 +191,9 @@ def posterior_draws(
     """One chain of `bw.nuts`'s sampler on one data set, and how often it diverged."""
     joint = posed.opened.joint
     space = joint.space
-    if space.discrete or joint.is_mixture or space.size > MAX_DENSE:
+
+    def in_full() -> tuple[Draws, int]:
+        """With a reading of its own, `bw.nuts` can sum labels out, or change the model's form."""
         with python_lock:
             fit = nuts(
                 candidate.build(data),
@@ -200,6 +204,9 @@ def posterior_draws(
                 progressbar=False,
             )
         return fit.source.draws, fit.divergences
+
+    if space.discrete or joint.is_mixture or space.size > MAX_DENSE:
+        return in_full()
     with python_lock:
         terms, bounded = at_arguments(posed.opened.log_posterior, posed.arguments), space.bounded
         length = jax.eval_shape(terms, space.start, {}).size
@@ -214,5 +221,7 @@ def posterior_draws(
     is_regular = mode.status == Status.INTERIOR
     centre, scale = (mode.point[None], mode.basis) if is_regular else (start, np.eye(space.size))
     starts = scattered(objective, centre, rng.uniform(-1, 1, (1, space.size)) @ scale.T)
-    stats = tuned_draws(nuts_chains(terms, starts, rng, lambda _: None), scale, TUNE, draws, 0.8)
+    stats = tuned_draws(nuts_chains(terms, starts, rng, lambda _: None), scale, TUNE, draws, None)
+    if stats["diverging"].any() and centred_variables(joint):
+        return in_full()
     return natural(space, take(stats["point"], 0)), int(stats["diverging"].sum())

@@ -104,11 +104,11 @@ class AroundFit:
             se = (
                 np.linalg.norm(around.spread, axis=1) if is_wald else flat(around.sandwich_se(None))
             )
-            limits = wald_limits(estimate, se, *around.support, prob)
+            limits = wald_limits(estimate, se, around.support[0], around.support[1], prob)
             return Answer(estimate, se, limits, lambda: self._normal_on_link(se))
         if method == "profile":
-            limits = around.profile_limits(prob).transpose(..., "ci_bound")
-            return Answer(estimate, np.full_like(estimate, np.nan), flat(limits).reshape(-1, 2))
+            limits = flat(around.profile_limits(prob).transpose(..., "ci_bound"))
+            return Answer(estimate, np.full_like(estimate, np.nan), limits.reshape(-1, 2))
         if method in ("bca", "studentized"):
             with python_lock:
                 limits = self._whole_bootstrap.interval(prob, method)

@@ -55,9 +55,8 @@ def predictor_of(
     if len(observed) != 1 or not np.array_equal(observed[0], world.probes[0][response]):
         raise ModelError(f"It must observe {response} as it is, and nothing else.")
     quick = fitter.candidate.shares_reading and not fitter.model.integrated and fitter.carries_over
-    mean = quick and fitter.candidate.opened.mean(
-        *fitter.model.responses, fitter.model.space.values
-    )
+    [name] = fitter.model.responses
+    mean = fitter.candidate.opened.mean(name, fitter.model.space.values) if quick else None
     batches = fitter.candidate.pose(points)[0] if mean else []
     slow = _OneByOne(fitter.candidate, draws, response, points)
     if mean and len(batches) == 1 and len(batches[0].positions) == len(points):
@@ -90,13 +89,15 @@ class _Estimator:
                 fits = Ensemble(
                     self.estimator, self._matrix([data]), data[self.response], Scheme(), None, seed
                 )
-                fit = fits.bagged(self.draws, None, False) if self.draws else fits.original
+                fit: Any = fits.bagged(self.draws, None, False) if self.draws else fits.original
             except (ValueError, ArithmeticError, BayesworkError) as error:
                 found.append(f"{type(error).__name__}: {first_sentence(error)}")
                 continue
             # A classifier's estimate of the mean is its expected class.
             has_chances = fits.classes is not None and hasattr(fit, "predict_proba")
-            means = fit.predict_proba(wanted) @ fits.classes if has_chances else fit.predict(wanted)
+            means = (
+                fit.predict_proba(wanted).dot(fits.classes) if has_chances else fit.predict(wanted)
+            )
             found.append(_split(np.ravel(means), test[i][self.response]))
         return found
 

@@ -31,8 +31,10 @@ type Job = tuple[int, int, int]
 class Work(Protocol):
     """One study at one sample size. It turns a job into arrays with the data sets leading."""
 
-    world: World
     block: int
+
+    @property
+    def world(self) -> World: ...
 
     def __call__(self, job: Job) -> Data: ...
 
@@ -124,7 +126,9 @@ class Study(Displayed):
 
     def summary(self) -> pd.DataFrame:
         """`dataset` as a table, at full precision."""
-        return self.dataset.to_dataframe(list(self.dataset[next(iter(self.dataset))].dims))
+        table = self.dataset.to_dataframe(list(self.dataset[next(iter(self.dataset))].dims))
+        # A dim cannot be called method, since that is an option of xarray's sel.
+        return table.rename_axis(index={"interval": "method", "sampler": "method"})
 
 
 def mean_and_error(values: Floats) -> tuple[Floats, Floats]:

@@ -158,8 +158,8 @@ def _integrated(f: Integrand, own: Floats, others: Floats) -> Expectation | None
         at = nodes if nodes.ndim > ends.ndim else nodes[..., None]
         log_p, values = f.at(np.moveaxis(at[0], -1, 0) * scale)
         density = np.exp(log_p) * scale
-        both = np.moveaxis([density, np.where(density > 0, density * values, 0)], 1, -1)
-        return both.reshape(nodes.shape)
+        both = np.array([density, np.where(density > 0, density * values, 0)])
+        return np.moveaxis(both, 1, -1).reshape(nodes.shape)
 
     found = tanhsinh(
         integrand,
@@ -178,7 +178,7 @@ def _integrated(f: Integrand, own: Floats, others: Floats) -> Expectation | None
 
 def _simulated(f: Integrand, draws: int, rng: np.random.Generator) -> Expectation:
     block = max(2**21 // int(np.prod(f.shape)), 2)
-    sums, squares, centre = 0.0, 0.0, None
+    sums, squares, centre = np.zeros(()), np.zeros(()), None
     with np.errstate(invalid="ignore"):
         for first in range(0, draws, block):
             values = f.at(f.draws(f.p, rng, min(block, draws - first)))[1]

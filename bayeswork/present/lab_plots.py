@@ -54,7 +54,13 @@ def deviance(
         for name, (label, colour, marker) in points.items():
             if name in own:
                 face = colour if name == "train" else "white"
-                style = {"fmt": marker, "color": colour, "mfc": face, "label": label, "zorder": 3}
+                style: dict[str, Any] = {
+                    "fmt": marker,
+                    "color": colour,
+                    "mfc": face,
+                    "label": label,
+                    "zorder": 3,
+                }
                 panel.errorbar(places, own[name], 2 * own[f"{name}_mcse"], **style)
         for label, colour, dashes, values in (
             (*CRITERIA[c], own[c]) for c in criteria if c in CRITERIA
@@ -85,7 +91,8 @@ def curves(along: xr.Dataset, x: str, response: str, *, figure: Figure | None = 
     """Bias is the gap from the mean fit to the truth, and variance the fits' scatter."""
     panels = _by_model(along, x, figure)
     spread = np.nanquantile(along["curves"], [0.01, 0.99])
-    low, high = min(spread[0], along["true_mean"].min()), max(spread[1], along["true_mean"].max())
+    true = along["true_mean"].to_numpy()
+    low, high = min(spread[0], true.min()), max(spread[1], true.max())
     for panel, own in panels:
         lines = panel.plot(own["x"], own["curves"].T, color=BLUE, alpha=0.25, linewidth=0.6)
         lines[0].set_label("single fits")
@@ -111,7 +118,7 @@ def parts_along(
 
 def coverage(dataset: xr.Dataset, prob: float, *, figure: Figure | None = None) -> Figure:
     """Each method's coverage against the level that it promises."""
-    labels, methods = dataset["parameter"].to_numpy()[:MAX_PANELS], dataset["method"].to_numpy()
+    labels, methods = dataset["parameter"].to_numpy()[:MAX_PANELS], dataset["interval"].to_numpy()
     panels = canvas.titled_panels(list(labels), figure, row_height=0.8 + 0.22 * len(methods))
     for panel, label in zip(panels, labels, strict=True):
         own, places = dataset.sel(parameter=label), -np.arange(len(methods))
@@ -134,9 +141,9 @@ def distributions(
     """
     labels = runs["parameter"].to_numpy()[:MAX_PANELS]
     panels = canvas.titled_panels(list(labels), figure, row_height=2.1)
-    methods = sorted(runs["method"].to_numpy(), key=lambda name: name == "posterior")
+    methods = sorted(runs["interval"].to_numpy(), key=lambda name: name == "posterior")
     for panel, label in zip(panels, labels, strict=True):
-        own = runs.sel(parameter=label, method=methods[0])
+        own = runs.sel(parameter=label, interval=methods[0])
         estimates, true = own["estimate"].to_numpy(), float(own["true"])
         estimates = estimates[np.isfinite(estimates)]
         panel.axvline(true, color=canvas.INK, linewidth=1, label="true value")
@@ -146,9 +153,9 @@ def distributions(
         low, high = np.quantile(estimates, [0.005, 0.995])
         grid = np.linspace(low - (high - low) / 5, high + (high - low) / 5, 200)
         style: dict[str, Any] = {"color": "#d5d5d5", "label": "sampling distribution"}
-        panel.hist(estimates, 30, (grid[0], grid[-1]), density=True, **style)
+        panel.hist(estimates, 30, range=(grid[0], grid[-1]), density=True, **style)
         for method in (each for each in methods if each in METHODS):
-            sample = spreads.sel(parameter=label, method=method).dropna("run").to_numpy()
+            sample = spreads.sel(parameter=label, interval=method).dropna("run").to_numpy()
             typical = np.median(sample, axis=0) if len(sample) else np.zeros(1)
             if np.isfinite(typical).all() and np.ptp(typical) > 0:
                 density = gaussian_kde(np.median(estimates) + typical, 0.2)(grid)
