@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from bayeswork.errors import BayesworkError
+from bayeswork.errors import FileError
 from bayeswork.lab.truth import Data
 
 # SQLite's mark for a file's own format: "bwLb".
@@ -34,7 +34,7 @@ class Checkpoint:
                 ("INSERT INTO study VALUES (?)", text),
             )
         if self._execute("PRAGMA application_id") != [(APPLICATION_ID,)]:
-            raise BayesworkError(f"{self.path} is not a study's checkpoint. Name another file.")
+            raise FileError(f"{self.path} is not a study's checkpoint. Name another file.")
         #: As first saved. A study that is given no seed takes the one that is here.
         self.settings = json.loads(self._execute("SELECT settings FROM study")[0][0])
         for name, value in json.loads(text).items():
@@ -51,8 +51,8 @@ class Checkpoint:
         row = part, first, buffer.getvalue()
         self._execute(("INSERT OR IGNORE INTO jobs VALUES (?, ?, ?)", *row))
 
-    def refusal(self, reason: str) -> BayesworkError:
-        return BayesworkError(
+    def refusal(self, reason: str) -> FileError:
+        return FileError(
             f"{self.path} is the checkpoint of another study: {reason}. Name another file, or "
             "delete this one to begin again."
         )
@@ -65,5 +65,5 @@ class Checkpoint:
                     sql, *values = [each] if isinstance(each, str) else each
                     rows = database.execute(sql, values).fetchall()
         except sqlite3.Error as error:
-            raise BayesworkError(f"Cannot use {self.path} as a checkpoint: {error}.") from error
+            raise FileError(f"Cannot use {self.path} as a checkpoint: {error}.") from error
         return rows

@@ -18,8 +18,8 @@ from bayeswork.lab.builders import by_name
 from bayeswork.lab.candidate import Batch, Candidate, Reading, first_sentence
 from bayeswork.lab.fitting import Fitter, One, posterior_draws
 from bayeswork.lab.truth import Data, Generate, Truth, as_truth, python_lock, world_of
+from bayeswork.methods.comparable import log_jacobians
 from bayeswork.methods.options import Potentials, Seed, require_count
-from bayeswork.methods.units import require_same_data
 from bayeswork.numerics.batching import Floats, map_draws
 from bayeswork.numerics.executors import Executor
 from bayeswork.numerics.information import PENALISED, penalty
@@ -149,7 +149,8 @@ class _Work:
                 if self._is_bayesian and fitter.model.rows.indivisible:
                     raise ModelError("WAIC and LOO need rows, but its likelihood is one term.")
             self.fitters.append(fitter)
-        require_same_data({str(n): f.model for n, f in zip(models, self.fitters, strict=True)})
+        readings = {str(n): f.model for n, f in zip(models, self.fitters, strict=True)}
+        log_jacobians(readings, {})  # refuses likelihoods of different observations
         self.block = 4 if self._is_bayesian else min(fitter.block for fitter in self.fitters)
 
     def __call__(self, job: study.Job) -> Data:

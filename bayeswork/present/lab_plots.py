@@ -119,6 +119,8 @@ def parts_along(
 def coverage(dataset: xr.Dataset, prob: float, *, figure: Figure | None = None) -> Figure:
     """Each method's coverage against the level that it promises."""
     labels, methods = dataset["parameter"].to_numpy()[:MAX_PANELS], dataset["interval"].to_numpy()
+    lowest = float((dataset["coverage"] - 2 * dataset["coverage_mcse"]).fillna(prob).min())
+    lowest = min(lowest, prob - 0.03)
     panels = canvas.titled_panels(list(labels), figure, row_height=0.8 + 0.22 * len(methods))
     for panel, label in zip(panels, labels, strict=True):
         own, places = dataset.sel(parameter=label), -np.arange(len(methods))
@@ -128,7 +130,7 @@ def coverage(dataset: xr.Dataset, prob: float, *, figure: Figure | None = None) 
         failed = [f" ({count} failed)" if count else "" for count in own["failed"].to_numpy()]
         panel.set_yticks(places, [name + note for name, note in zip(methods, failed, strict=True)])
         panel.set_ylim(0.5 - len(methods), 0.5)
-        panel.sharex(panels[0])
+        panel.set_xlim(lowest - 0.01, 1.005)
     return _with_legend(panels[0], _cut(dataset.sizes["parameter"]))
 
 
