@@ -15,6 +15,7 @@ from jax.tree_util import Partial
 from bayeswork.errors import Finding, ModelError, listed
 from bayeswork.graph.at_inputs import AtInputs
 from bayeswork.graph.compiled import CompiledModel, read
+from bayeswork.graph.families import with_missing_rows
 from bayeswork.graph.marginal import MarginalModel
 from bayeswork.graph.new_inputs import named_inputs
 from bayeswork.graph.quantities import Draws, Quantities
@@ -55,12 +56,27 @@ class Forecaster:
         if groups not in ("same", "new"):
             raise ValueError(f"groups must be 'same' or 'new'; got {groups!r}.")
         responses = model.responses
+        response = f"{response}_observed" if f"{response}_observed" in responses else response
         if (response is None and len(responses) != 1) or response not in (None, *responses):
             raise ModelError(
                 f"Say which observed variable to predict with response=; the model has "
                 f"{listed(responses) or 'none'}."
             )
         self.response = response or next(iter(responses))
+        rows, family = model.without([]).rows, model.snapshot.family(self.response)
+        if (
+            self.response in rows.indivisible
+            and rows.n > rows.count
+            and "Multinomial" not in family
+        ):
+            raise ModelError(
+                f"The rows of {self.response} depend on one another, as in a time series or a "
+                "Gaussian process, so each needs a forecast given the others. Use PyMC's own "
+                "conditional for that, with this fit's tree.",
+                [self.response],
+            )
+        if isinstance(data, pm.Model):
+            data = _as_inputs(model, self.response, data)
         self._position = list(responses).index(self.response)
         self._data, self._groups, self._rng = data, groups, rng
         self._target = lru_cache(16)(self._make_target)
@@ -71,7 +87,7 @@ class Forecaster:
         target, snapshot = self._target(model), model.snapshot
         index = data.index if isinstance(data, pd.DataFrame) else pd.RangeIndex(target.rows)
         given = data if isinstance(data, pd.DataFrame | Mapping) else target.graph.snapshot.data
-        y = responses[self.response]
+        y = with_missing_rows(snapshot, self.response)[1]
         self.inputs = _columns(given, target.rows, but=y).set_axis(
             pd.Index(index, tupleize_cols=False)
         )
@@ -169,7 +185,7 @@ class Forecaster:
             raise ModelError("Each replicate has its own model, so give the new inputs as data.")
         if snapshot.at_new_data and data is not None and not isinstance(data, pm.Model):
             options = {"new_groups": True} if self._groups == "new" else {}
-            data = snapshot.at_new_data(pd.DataFrame(data), **options)
+            data = snapshot.at_new_data(_as_frame(data), **options)
         if isinstance(data, pm.Model):
             snapshot, data = read(data, model.roles).snapshot, None
             _require_same_parameters(model, snapshot, but=fresh)
@@ -179,8 +195,26 @@ class Forecaster:
             snapshot, response, data, [m.snapshot for m in self._models]
         )
         graph = AtInputs(snapshot, response, list(inputs), fresh)
-        graph.require_row_by_row(inputs, has_new_rows)
-        return _Target(graph, inputs, count, fresh)
+        if has_new_rows:
+            graph.require_row_by_row()
+        return _Target(graph, graph.in_range(inputs), count, fresh)
+
+
+def _as_frame(data: Any) -> pd.DataFrame:
+    is_one_row = isinstance(data, Mapping) and all(np.ndim(each) == 0 for each in data.values())
+    return pd.DataFrame([data] if is_one_row else data)
+
+
+def _as_inputs(model: CompiledModel, response: str, other: pm.Model) -> Any:
+    """Another model's `pm.Data`, if they say it all: then training means and SDs are kept."""
+    snapshot, theirs = model.snapshot, read(other, model.roles).snapshot
+    data = {name: array for name, array in theirs.data.items() if name in snapshot.data}
+    with suppress(ModelError):
+        inputs, count, has_new_rows = named_inputs(snapshot, response, data, [])
+        if has_new_rows and count == len(np.atleast_1d(theirs.responses.get(response, ()))):
+            AtInputs(snapshot, response, list(inputs), []).require_row_by_row()
+            return data
+    return other
 
 
 def _rows(mean: Partial, draws: Draws, rows: int) -> Floats:

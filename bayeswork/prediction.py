@@ -12,7 +12,7 @@ import xarray as xr
 from bayeswork.errors import Finding, listed
 from bayeswork.forecaster import Block, Forecaster
 from bayeswork.numerics.batching import Floats
-from bayeswork.numerics.bootstrap_intervals import MAX_FAILED_SHARE, moments
+from bayeswork.numerics.bootstrap_intervals import MAX_FAILED_SHARE, is_unvaried, moments
 from bayeswork.numerics.intervals import quantile_limits
 from bayeswork.present import tables
 from bayeswork.present.display import Displayed, Page
@@ -109,6 +109,10 @@ def predict(source: Source, method: str, forecaster: Forecaster, prob: float) ->
     has_mean = forecaster.has_mean(source.model)
     if at_estimate and has_mean:
         table["mean"] = np.hstack(list(forecaster.means(at_estimate))).ravel()
+    if source.unvaried and has_mean:
+        moved = np.concatenate(list(forecaster.means(Part(source.model, source.unvaried))), axis=1)
+        unseen = is_unvaried(moved.reshape(len(moved), -1), table["se"].to_numpy())
+        table.loc[unseen, table.columns[1:]] = np.nan
     if is_plug_in and has_mean and not forecaster.draws_effects(source.model):
         wald = [
             source.describe(q).summary(prob)[:size] for q, size in forecaster.quantities(source)

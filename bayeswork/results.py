@@ -104,6 +104,7 @@ class Fit(Displayed):
         """
         tails(prob)
         rng = np.random.default_rng(random_seed)
+        data = self.source.question(data, groups)
         forecaster = Forecaster(self.source.model, data, response, groups, rng, self.source.rivals)
         return predict(self.source, self.method, forecaster, prob)
 

@@ -62,6 +62,10 @@ class Source:
     all_parts: Callable[[], Iterable[Part]] | None = None
     #: How many draws had no estimate at all, and so are in no part.
     lost: int = 0
+    #: The estimate, moved a hundredth of an SE in each direction that the draws cannot vary in.
+    unvaried: Draws | None = None
+    #: Checks the (data, groups) of a prediction, and returns the data to use.
+    question: Callable[[Any, str], Any] = lambda data, groups: data
     #: The other models that `all_parts` may be of.
     rivals: Sequence[CompiledModel] = ()
 

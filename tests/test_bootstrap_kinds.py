@@ -168,7 +168,10 @@ def test_a_missing_level_spoils_only_what_depends_on_it():
     assert kept.failed == 0
     assert kept.se["means"][0] == pytest.approx(np.std(y[:4]) / 2, rel=0.06)
     assert np.isnan(kept.se["means"][2])  # and not 0
-    assert codes(kept) == ["lone_unit_in_stratum"]
+    assert codes(kept) == ["rests_on_one_unit"]
+    for kind in ("bayesian", "wild"):
+        fit = run(regression(design, y), 200, kind=kind, **options)
+        np.testing.assert_array_equal(fit.se["means"].isnull(), [False, False, True])
 
 
 def test_separation_by_a_rare_level_leaves_the_other_coefficients_exact():

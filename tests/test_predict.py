@@ -55,6 +55,8 @@ def test_plugging_in_leaves_out_what_the_posterior_carries():
 def test_standardising_in_the_graph_keeps_the_training_mean_and_sd():
     fit = bw.mle(named_line(lambda x: (x - x.mean()) / x.std()))
     close(fit.predict({"x": [7, 8]}).summary()["mean"], [7.826667, 8.772381])
+    rebuilt = named_line(lambda x: (x - x.mean()) / x.std(), LINE_X + 6)
+    close(fit.predict(rebuilt).summary()["mean"][:2], [7.826667, 8.772381])
 
 
 def test_the_same_model_at_other_inputs_serves_for_bare_arrays():
@@ -100,6 +102,10 @@ def test_a_rare_level_loses_only_its_own_band():
     assert codes(prediction) == ["no_band"]
     with pytest.raises(bw.ModelError, match="indexes nothing"):
         fit.predict({"level": [3]})
+    with pytest.raises(bw.ModelError, match="value -1"):
+        fit.predict({"level": [0, -1]})
+    kept = bw.bootstrap(model, strata="level", draws=100).predict({"level": [0, 1, 2]}).summary()
+    assert kept["se"].isna().tolist() == [False, False, True]
 
 
 @pytest.mark.slow
@@ -113,7 +119,7 @@ def test_old_groups_are_shrunk_and_new_ones_vary_as_groups_do():
     close(same["mean"], 4.25 + shrinkage * (np.array([2, 7]) - 4.25), 5)
     half_width = (same["new_upper"] - same["new_lower"]) / 2
     np.testing.assert_allclose(half_width, 1.96 * np.sqrt(1 + shrinkage / 3), rtol=0.05)
-    new = fit.predict({"g": [0]}, groups="new", random_seed=0).summary().iloc[0]
+    new = fit.predict({"g": [9]}, groups="new", random_seed=0).summary().iloc[0]
     close(new[["mean", "se"]], [4.25, 0.960143], 5)
     assert new["new_upper"] - new["new_lower"] == pytest.approx(3.92 * np.hypot(1.831438, 1), 0.05)
 
@@ -144,3 +150,21 @@ def test_other_families_have_their_own_means():
     np.testing.assert_allclose(mean("size"), stats.truncnorm.mean(-rate, np.inf, rate), atol=0.05)
     with pytest.raises(bw.ModelError, match="response="):
         fit.predict()
+
+
+@pytest.mark.filterwarnings("ignore:Data in y contains missing")
+def test_rows_with_a_missing_response_are_predicted_too():
+    y = np.insert(LINE_Y, 2, np.nan)
+    with pm.Model() as model:
+        mu = pm.Normal("a") + pm.Normal("b") * pm.Data("x", np.insert(LINE_X, 2, 7))
+        pm.Normal("y", mu, pm.HalfNormal("sigma"), observed=y)
+    fit = bw.mle(model)
+    close(fit.predict().summary()["mean"][2], 7.826667)
+    close(fit.predict({"x": np.arange(7) + 2}, response="y").summary()["mean"][5], 7.826667)
+
+
+def test_rows_that_depend_on_one_another_are_refused():
+    with pm.Model() as model:
+        pm.MvNormal("y", np.zeros(5), pm.HalfNormal("s") * (np.eye(5) + 1), observed=FIVE)
+    with pytest.raises(bw.ModelError, match="depend on one another"):
+        bw.mle(model).predict()

@@ -9,7 +9,7 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 import bayeswork as bw
 from bayeswork.methods import procedure
-from cases import FIVE, LINE_X, codes, line
+from cases import FIVE, LINE_X, codes, line, logistic, with_intercept
 
 N = 50
 RNG = np.random.default_rng(0)
@@ -93,6 +93,7 @@ def test_bands_that_choose_the_knot_are_those_of_a_direct_simulation(monkeypatch
     assert (chosen.std(axis=0) / fixed.std(axis=0)).max() > 1.2
     assert (fit.se["curve"] / held.se["curve"]).max() > 1.2
     np.testing.assert_allclose(fit.predict({"x": GRID}).summary()["se"], fit.se["curve"], 1e-6)
+    pd.testing.assert_frame_equal(*(fit.predict(d).summary().iloc[:, :4] for d in (None, DATA)))
 
 
 def test_levels_are_matched_by_name_when_a_resample_lists_them_in_another_order():
@@ -109,6 +110,29 @@ def test_levels_are_matched_by_name_when_a_resample_lists_them_in_another_order(
     fit = bw.bootstrap(build, data=data, draws=32, random_seed=0)
     assert fit.failed == 0
     assert (fit.se["mean"] < 0.5).all()
+
+
+def test_a_resample_without_the_baseline_level_is_not_measured_from_another():
+    level = np.repeat(["a", "b", "c"], [2, 14, 14])
+    data = pd.DataFrame({"level": level, "y": 100.0 * (level != "a") + RNG.normal(size=30)})
+
+    def build(data):
+        dummies = pd.get_dummies(data["level"], drop_first=True, dtype=float)
+        with pm.Model(coords={"level": dummies.columns}) as model:
+            mu = pm.Normal("a") + pm.Data("dummies", dummies) @ pm.Normal("beta", dims="level")
+            pm.Normal("y", mu, 1, observed=data["y"])
+        return model
+
+    fit = bw.bootstrap(build, data=data, draws=64, random_seed=0)
+    assert list(fit.failures) == ["a factor's baseline level missing"]
+    assert fit.tree["posterior"]["a"].max() < 10
+
+
+def test_a_models_misclassification_rate_is_that_of_its_most_probable_class():
+    y = DATA["x"] + 0.3 * RNG.normal(size=N) > 0.5
+    ours = bw.bag(logistic(with_intercept(DATA["x"]), y), loss="misclassified", random_seed=0)
+    theirs = bw.bag(LogisticRegression(), 100 * DATA[["x"]], y.to_frame(), draws=50, random_seed=0)
+    assert ours.oob_error == pytest.approx(theirs.oob_error, abs=0.05)
 
 
 def test_bagging_leaves_a_linear_smoother_as_it_was():

@@ -2,7 +2,7 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-import arviz_base as az
+import arviz as az
 import numpy as np
 import pandas as pd
 import pymc as pm

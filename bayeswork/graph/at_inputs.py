@@ -5,7 +5,6 @@ stays as the user wrote it, so nothing depends on how the model declares its siz
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import product
 from typing import Any
 
 import jax
@@ -15,9 +14,10 @@ from jax.tree_util import Partial
 from numpy.typing import NDArray
 from pytensor.graph import Constant, ancestors
 from pytensor.graph.traversal import toposort
+from pytensor.tensor.subtensor import AdvancedSubtensor
 
 from bayeswork.errors import ModelError, listed
-from bayeswork.graph.families import distribution, mean_of, uncensored
+from bayeswork.graph.families import distribution, mean_of, uncensored, with_missing_rows
 from bayeswork.graph.interpret import evaluate
 from bayeswork.graph.quantities import Lifted
 from bayeswork.graph.row_slices import rows_of
@@ -39,12 +39,13 @@ class AtInputs:
         self, snapshot: Snapshot, response: str, names: Sequence[str], fresh: Sequence[str]
     ) -> None:
         self.snapshot, self.response, self._fresh = snapshot, response, list(fresh)
-        self._shape = snapshot.responses[response].shape
+        rv, y = with_missing_rows(snapshot, response)
+        self._shape = y.shape
         self.length = self._shape[0] if self._shape else 1
         self._training = {name: (snapshot.data | snapshot.responses)[name] for name in names}
         self._by_row = [n for n, a in self._training.items() if a.shape[:1] == (self.length,)]
 
-        rv = uncensored(distribution(snapshot, response))
+        rv = uncensored(rv)
         self._simulator = Simulator({response: rv}, {response: self._shape})
         mean = self._typical(mean_of(rv, self._shape))
         self.has_mean = mean is not None
@@ -62,10 +63,8 @@ class AtInputs:
         self.mean_shape = tuple(shapes[0][1:].tolist())
         self._functions: dict[object, Partial] = {}
 
-    def require_row_by_row(self, inputs: Arrays, has_new_rows: bool) -> None:
+    def require_row_by_row(self) -> None:
         """Refuse unless resampling the named inputs' rows resamples the predictions likewise."""
-        if not has_new_rows:
-            return
         n, rng = self.length, np.random.default_rng(0)
         rows = (np.arange(n) + rng.integers(1, max(n, 2), n)) % n  # no row stays where it is
         moved = {k: a[rows] if k in self._by_row else a for k, a in self._training.items()}
@@ -85,21 +84,42 @@ class AtInputs:
                 scale = np.abs(before[np.isfinite(before)].astype(float)).max(initial=0)
                 if not np.allclose(after, expected, rtol=0, atol=1e-11 * scale, equal_nan=True):
                     raise self._refusal()
-        self._require_in_range(inputs)
 
-    def _require_in_range(self, inputs: Arrays) -> None:
-        """JAX would answer an index that is out of range with the last element."""
-        codes = [name for name in self._by_row if inputs[name].dtype.kind in "iu"]
-        for name, pick in product(codes, (np.min, np.max)):
-            extreme = np.full_like(self._training[name], pick(inputs[name]))
-            try:
-                self._at_start(self._graphs, None, self._training | {name: extreme})
-            except IndexError as error:
-                raise ModelError(
-                    f"{name} has the value {extreme.flat[0]}, which indexes nothing in the model. "
-                    "For a group not yet seen, leave it out and pass groups='new'.",
-                    [name],
-                ) from error
+    def in_range(self, inputs: Arrays) -> Arrays:
+        """Refuse codes that index nothing, which JAX would answer with the last element.
+
+        Any known group can stand for a new one, since new groups' effects are all alike.
+        """
+        inputs = dict(inputs)
+        for node in toposort(self._graphs):
+            if not isinstance(node.op, AdvancedSubtensor):
+                continue
+            array, *indexes = node.inputs
+            for axis, entry in enumerate(node.op.idx_list):
+                sources = set(ancestors([indexes[entry]])) if isinstance(entry, int) else set()
+                names = [name for name in self._by_row if self._inputs[name] in sources]
+                if len(names) != 1 or indexes[entry].dtype == "bool":
+                    continue
+                [name], [size] = names, self._at_start([array.shape[axis]], None, self._training)
+                codes, rows = inputs[name], np.arange(self.length)
+                distinct, back = np.unique(codes, axis=0, return_inverse=True)
+                batches = [
+                    self._training | {name: distinct[(first + rows) % len(distinct)]}
+                    for first in range(0, len(distinct), self.length)
+                ]
+                found = [self._at_start([indexes[entry]], None, each)[0] for each in batches]
+                places = np.concatenate([each.reshape(self.length, -1) for each in found])[back]
+                if not (outside := ((places < 0) | (places >= size)).any(axis=1)).any():
+                    continue
+                if self.snapshot.uses([array]).isdisjoint(self._fresh):
+                    raise ModelError(
+                        f"{name} has the value {codes[outside].flat[0]}, which indexes nothing in "
+                        "the model. For a group with an effect not yet seen, pass groups='new'.",
+                        [name],
+                    )
+                inputs[name] = codes.copy()
+                inputs[name][outside] = self._training[name][0]
+        return inputs
 
     def blocks(
         self, inputs: Arrays, count: int, most: int, known: Sequence[str], lifted: Lifted

@@ -3,13 +3,18 @@
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
 from pymc.distributions.censored import CensoredRV
 from pymc.distributions.moments.means import mean
 from pymc.exceptions import UndefinedMomentException
 from pytensor.graph import ancestors
 from pytensor.tensor import broadcast_to, zeros
+from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomType
+from pytensor.tensor.subtensor import AdvancedSubtensor
 
+from bayeswork.errors import ModelError
 from bayeswork.graph.snapshot import Snapshot, family_of, substitute
 
 
@@ -71,3 +76,34 @@ def mean_of(rv: Any, shape: tuple[int, ...]) -> Any | None:
     graph = substitute({"mean": graph}, {rv: zeros(shape, rv.dtype)})["mean"]
     is_random = any(isinstance(each.type, RandomType) for each in ancestors([graph]))
     return None if is_random else broadcast_to(graph, shape)
+
+
+def with_missing_rows(snapshot: Snapshot, name: str) -> tuple[Any, NDArray[Any]]:
+    """A response's distribution and values, with the rows that PyMC split off put back as NaN."""
+    rv, y = distribution(snapshot, name), snapshot.responses[name]
+    whole = name.removesuffix("_observed")
+    if (missing := f"{whole}_unobserved") not in snapshot.free or whole == name:
+        return rv, y
+    refusal = f"Prediction cannot follow the missing values of {whole}. Drop those rows."
+    if not isinstance(rv.owner.op, RandomVariable) or rv.owner.op.ndim_supp:
+        raise ModelError(refusal, [whole])
+    # The Deterministic that joins the two parts shows where each one's rows belong.
+    marks = {snapshot.values[each]: snapshot.values[each].zeros_like() for each in (name, missing)}
+    marks[snapshot.values[name]] += 1
+    marks = {value: mark.astype(value.dtype) for value, mark in marks.items()}
+    is_seen = snapshot.at_start(substitute(snapshot.deterministics, marks)[whole]) == 1
+    values = np.full(is_seen.shape, np.nan)
+    values[is_seen] = y
+
+    def unmasked(parameter: Any) -> Any:
+        node = parameter.owner
+        if node and isinstance(node.op, AdvancedSubtensor) and node.inputs[-1].dtype == "bool":
+            return node.inputs[0]
+        if not all(parameter.type.broadcastable[:1]):
+            raise ModelError(refusal, [whole])
+        return parameter[0]
+
+    node = rv.owner.op.make_node(
+        rv.owner.inputs[0], values.shape, *map(unmasked, parameters_of(rv))
+    )
+    return node.outputs[1], values

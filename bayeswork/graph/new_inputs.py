@@ -8,6 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from bayeswork.errors import ModelError, listed
+from bayeswork.graph.families import with_missing_rows
 from bayeswork.graph.snapshot import Snapshot
 
 
@@ -18,11 +19,13 @@ def named_inputs(
 
     `everyone` holds all the models that are asked the same question; each takes what it needs.
     """
-    length = len(np.atleast_1d(snapshot.responses[response]))
+    length = len(np.atleast_1d(with_missing_rows(snapshot, response)[1]))
     if data is None:
         return {}, length, False
     known = {n: a for s in [*everyone, snapshot] for n, a in (s.data | s.responses).items()}
-    del known[response]
+    # Users pass a placeholder for the response, as PyMC's own prediction needs one.
+    y = known.pop(response)
+    spare = {name for name, array in known.items() if np.array_equal(array, y)}
     if not isinstance(data, Mapping | pd.DataFrame):
         raise ModelError(
             f"data must be a dict or DataFrame of new values for the model's pm.Data "
@@ -30,14 +33,23 @@ def named_inputs(
         )
     # In pm.Model(name="m") the inputs are called m::x.
     full = {name.rpartition("::")[2]: name for name in known} | {name: name for name in known}
-    unknown = [str(name) for name in data if name not in full and name != response]
+    unknown = [
+        str(name)
+        for name in data
+        if name not in full and name not in (response, response.removesuffix("_observed"))
+    ]
     if (unknown and isinstance(data, Mapping)) or not any(name in full for name in data):
         raise ModelError(
             f"The model has no input called {listed(unknown) or 'anything given'}. Only what is "
             f"named with pm.Data can take new values, and it has {listed(known) or 'none'}.",
             unknown,
         )
-    inputs = {full[n]: _like(known[full[n]], n, data[n]) for n in data if n in full}
+    given = {full[name]: data[name] for name in data if name in full}
+    inputs = {
+        name: _like(known[name], name, values)
+        for name, values in given.items()
+        if name not in spare or pd.notna(np.asarray(values)).all()
+    }
     by_row = [name for name in inputs if known[name].shape[:1] == (length,)]
     counts = {len(inputs[n]) for n in by_row if inputs[n].ndim == known[n].ndim}
     count = max(counts, default=1 if by_row else length)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bayeswork.errors import Finding, ModelError
+from bayeswork.errors import Finding, ModelError, listed
 from bayeswork.forecaster import Forecaster
 from bayeswork.methods.bayesbag import bagged_posterior
 from bayeswork.methods.bootstrap import replicate, request_for
@@ -71,10 +71,14 @@ def bag(
     if is_estimator(model, X, y, options | {"posterior": posterior or None}):
         return Ensemble(model, X, y, scheme, loss, seed).bagged(draws, executor, progressbar)
     if posterior:
+        refuse_others(options, "initvals", "potentials")
         return bagged_posterior(
             model, scheme, draws, var_names, seed, executor, progressbar, **options
         )
-    score, statistic = loss_function(loss or "squared"), options.pop("statistic", None)
+    score, statistic = (
+        loss_function(loss or "squared", of_means=True),
+        options.pop("statistic", None),
+    )
     replication = replicate(
         model,
         scheme,
@@ -99,6 +103,14 @@ def bag(
         return BaggedFit(**vars(fit) | changes, oob_error=error)
 
     return bagged(fit)
+
+
+def refuse_others(options: dict[str, Any], *known: str) -> None:
+    """Name an option that does not apply here."""
+    if others := [name for name in options if name not in known]:
+        raise ValueError(
+            f"{listed(others)} cannot be used here. The model's options are {listed(known)}."
+        )
 
 
 def is_estimator(model: Any, X: Any, y: Any, model_options: dict[str, Any]) -> bool:

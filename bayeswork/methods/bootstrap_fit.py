@@ -1,17 +1,17 @@
 """Makes a fit from a bootstrap's replicates, and says where they cannot be trusted."""
 
 from collections import Counter
-from dataclasses import replace
 
 import numpy as np
 
 from bayeswork.errors import EstimationError, Finding, listed
-from bayeswork.graph.quantities import Quantities
+from bayeswork.graph.quantities import Draws, Quantities
 from bayeswork.methods import reporting
-from bayeswork.methods.refinements import Refinements, slopes_at
+from bayeswork.methods.refinements import Refinements
 from bayeswork.methods.replication import Replication, Request
 from bayeswork.numerics.batching import Floats, Mask
-from bayeswork.numerics.bootstrap_intervals import MAX_FAILED_SHARE, moments
+from bayeswork.numerics.bootstrap_intervals import MAX_FAILED_SHARE, is_unvaried, moments
+from bayeswork.numerics.summit import Status
 from bayeswork.results import BootstrapFit
 from bayeswork.source import Source
 
@@ -36,7 +36,8 @@ def bootstrap_fit(replication: Replication, request: Request) -> BootstrapFit:
     # A user's statistic has no known range, but is on the edge if what it reads is.
     outside = np.arange(len(estimate)) >= len(quantities.in_graph.owners)
     on_edge |= outside & _moves(quantities, summit.point, original.maximum.inside)
-    blind, unvaried = _blind(replication, quantities), _unvaried(replication, quantities, se)
+    blind, probes = _blind(replication, quantities), _unvaried(replication)
+    unvaried = (is_unvaried(quantities.evaluate(probes), se) if probes else False) & ~blind
     usable = ~(too_few | on_edge | blind | unvaried)
     reached_edge = (values[:, None] == support).any(axis=1) & (se != 0) & ~on_edge & ~outside
 
@@ -66,9 +67,9 @@ def bootstrap_fit(replication: Replication, request: Request) -> BootstrapFit:
             "varies. Use kind='cases' for that.",
         ),
         *finding(
-            "lone_unit_in_stratum",
+            "rests_on_one_unit",
             unvaried,
-            "{} rests on a stratum of one unit, which every resample repeats, so the bootstrap "
+            "{} rests on one unit, which every replicate keeps and fits, so the bootstrap "
             "cannot say how much it varies. Use kind='parametric' for that.",
         ),
     ]
@@ -91,6 +92,8 @@ def bootstrap_fit(replication: Replication, request: Request) -> BootstrapFit:
             estimate=original.estimate,
             all_parts=replication.parts,
             lost=replication.lost,
+            unvaried=probes,
+            question=replication.question,
             rivals=[each.model for each in replication.candidates.values() if each is not original],
         ),
         kind=resampler.kind,
@@ -124,8 +127,8 @@ def _failure_findings(
     if too_few.any():
         outcome = (
             f"The rest are not typical, so {listed(labels)} has no bootstrap standard error or "
-            "interval. If a rare level is the cause, keep it in every resample with strata= or "
-            "kind='bayesian', or merge it; otherwise simplify the model, or use the posterior."
+            "interval. If a rare level is the cause, keep it in every resample with strata=, or "
+            "merge it; otherwise simplify the model, or use the posterior."
         )
     elif labels:
         outcome = f"They are left out for {listed(labels)}, which shortens the tails a little."
@@ -154,17 +157,22 @@ def _blind(replication: Replication, quantities: Quantities) -> Mask:
     return _moves(quantities, point, point + step * (1 + np.abs(point)))
 
 
-def _unvaried(replication: Replication, quantities: Quantities, se: Floats) -> Mask:
-    """The quantities that a lone unit decides, as the mean of a level with one row is."""
+def _unvaried(replication: Replication) -> Draws | None:
+    """Probes of the directions that one unit decides alone, as it does its own level's mean.
+
+    A kind that never drops the unit fits it perfectly every time, and so sees no variation.
+    """
     units, original = replication.resampler.units, replication.original
-    if units is None or units.sizes.min() > 1 or units.occurrences is not None:
-        return np.zeros(len(se), bool)
     summit, rows = original.maximum.summit, original.model.rows
-    [slopes] = slopes_at(quantities, summit.point[None], summit.basis)
-    is_lone = units.sizes[units.stratum[units.of_row]] == 1
-    if len(is_lone) != len(rows.unit_of_row):
-        return np.asarray(se < 1e-2 * np.linalg.norm(slopes, axis=1))
-    # The share of each quantity's variance that comes from the information in those units.
-    lone = replace(original.maximum.objective, weights=rows.term_weights(is_lone[None] * 1.0))
-    [information] = -lone.expansions(summit.point[None], summit.basis[None], np.zeros(1, int))[2]
-    return np.asarray(np.vecdot(slopes @ information, slopes) > np.vecdot(slopes, slopes) / 4)
+    if units is None or len(units.of_row) != len(rows.unit_of_row) or summit.status >= Status.KINK:
+        return None
+    if replication.resampler.kind == "cases" and (
+        units.sizes.min() > 1 or units.occurrences is not None
+    ):
+        return None
+    scores = rows.by_row(
+        np.nan_to_num(original.maximum.objective.scores(summit.point, summit.basis))
+    )
+    variances, axes = np.linalg.eigh(units.scatter(scores, units.expected))
+    steps = np.vstack([0 * summit.point, (summit.basis @ axes[:, variances < 1e-8]).T]) / 100
+    return reporting.natural(original.model.space, summit.point + steps) if steps.any() else None

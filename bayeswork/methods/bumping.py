@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from bayeswork.errors import ModelError
 from bayeswork.graph.quantities import Quantities
 from bayeswork.methods import reporting
-from bayeswork.methods.bagging import fitted_means, is_estimator
+from bayeswork.methods.bagging import fitted_means, is_estimator, refuse_others
 from bayeswork.methods.bootstrap import replicate
 from bayeswork.methods.estimators import Ensemble
 from bayeswork.methods.losses import Loss, loss_function
@@ -80,7 +80,8 @@ def bump(
     seed = int(np.random.default_rng(random_seed).integers(2**63))
     if is_estimator(model, X, y, options):
         return Ensemble(model, X, y, scheme, loss, seed).bumped(draws, executor, progressbar)
-    score = loss_function(loss or "squared")
+    refuse_others(options, "weights", "latent", "quadrature_nodes", "initvals", "potentials")
+    score = loss_function(loss or "squared", of_means=True)
     replication = replicate(
         model,
         scheme,

@@ -93,12 +93,17 @@ class Ensemble:
                 f"An estimator has no likelihood, so kind={scheme.kind!r} cannot apply."
             )
         self.X, self.y = X if hasattr(X, "shape") else np.asarray(X), np.asarray(y)
+        self.y = self.y[:, 0] if self.y.shape[1:] == (1,) else self.y
         if self.X.shape[0] != len(self.y):
             raise ModelError(f"X has {self.X.shape[0]} rows, but y has {len(self.y)}.")
         self._units = units_of_table(self.X, scheme.strata, scheme.groups, scheme.block)[0]
         self._seed, self._estimator = seed, estimator
         self.original = _fitted(estimator, self.X, self.y, np.random.default_rng(seed))
         self.classes = np.unique(self.y) if hasattr(self.original, "classes_") else None
+        if self.classes is not None and self.y.ndim > 1:
+            raise ModelError(
+                "A classifier needs one label for each row. Fit each column of y alone."
+            )
         self._loss = loss_function(loss or ("squared" if self.classes is None else "misclassified"))
 
     def bagged(self, draws: int, executor: Executor | None, progressbar: bool) -> BaggedEstimator:

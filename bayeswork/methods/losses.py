@@ -12,16 +12,23 @@ from bayeswork.numerics.batching import Floats
 type Loss = str | Callable[[Any, Any], Any]
 
 LOSSES: dict[str, Callable[[Any, Any], Any]] = {
-    "squared": lambda y, predicted: (y - predicted) ** 2,
-    "absolute": lambda y, predicted: np.abs(y - predicted),
+    "squared": lambda y, predicted: np.subtract(y, predicted, dtype=float) ** 2,
+    "absolute": lambda y, predicted: np.abs(np.subtract(y, predicted, dtype=float)),
     "misclassified": lambda y, predicted: y != predicted,
 }
 
 
-def loss_function(loss: Loss) -> Callable[[Any, Any], Floats]:
-    """A function that gives one number for each row."""
+def _most_probable_is_wrong(y: Any, means: Floats) -> Any:
+    if not np.isin(y, (0, 1)).all():
+        raise ValueError("loss='misclassified' needs a binary or categorical response.")
+    return y != (means > 0.5) if y.ndim == 1 else y.argmax(axis=1) != means.argmax(axis=1)
+
+
+def loss_function(loss: Loss, *, of_means: bool = False) -> Callable[[Any, Any], Floats]:
+    """A function that gives one number for each row. A model predicts means, and not classes."""
     if not callable(loss) and loss not in LOSSES:
         raise ValueError(f"loss must be a function, or {listed(map(repr, LOSSES))}; got {loss!r}.")
+    loss = _most_probable_is_wrong if of_means and loss == "misclassified" else loss
     function = loss if callable(loss) else LOSSES[loss]
 
     def by_row(y: Any, predicted: Any) -> Floats:

@@ -5,7 +5,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ import pandas as pd
 import pymc as pm
 
 from bayeswork.errors import BayesworkError, ModelError, listed
+from bayeswork.graph.compiled import as_pymc
 from bayeswork.graph.template import Outline, Template
 from bayeswork.methods.maximum import maximise_likelihood
 from bayeswork.methods.refitting import require_smooth
@@ -78,6 +79,18 @@ class Procedure(Replication):
         self.block = int(np.clip(2**18 // self.original.maximum.objective.cost, 1, 16))
 
     def values(self, request: Request) -> Floats:
+        model = self.original.model
+        by_row = [
+            n
+            for n in request.names
+            if n in model.per_row and model.shapes[n][:1] == (model.rows.n,)
+        ]
+        if by_row:
+            raise ModelError(
+                f"{listed(by_row)} has a value for each row, and each replicate has other rows. "
+                "Use predict(), or a Deterministic on a fixed grid of another length.",
+                by_row,
+            )
         if request not in self._ran:
             recipe = partial(_measurer, request, *self._arguments)
             values, causes = zip(*self._run(recipe, partial(self.measured, request)), strict=True)
@@ -100,6 +113,67 @@ class Procedure(Replication):
         batched = self.original.model.snapshot.at_new_data is None
         for job in self.jobs:
             yield from (each.part for each in self._attempt(self.data(job), batched)[0])
+
+    def question(self, data: Any, groups: str) -> Any:
+        """Only inputs that mean the same in every replicate can be given new values."""
+        snapshot = self.original.model.snapshot
+        if self.original.model.integrated and groups == "same":
+            raise ModelError("Each replicate has groups of its own, so pass groups='new'.")
+        if snapshot.at_new_data:
+            return self._data if data is None else data
+        by_row = {n: a for n, a in snapshot.data.items() if a.shape[:1] == (len(self._data),)}
+        portable, resamples = set(by_row), self.data(self.jobs[0])
+        for position in range(resamples.count):
+            with suppress(Exception):  # that replicate failed
+                rows = resamples.units.rows(resamples.counts[position])[0]  # type: ignore[union-attr,index]
+                built = self._build(self._resample(resamples, position))
+                values = {name: built[name].get_value() for name in portable}
+                portable = {n for n, v in values.items() if np.array_equal(v, by_row[n][rows])}
+        if data is None and portable:
+            return {name: by_row[name] for name in portable}
+        asked = (
+            by_row.keys() if data is None else by_row.keys() & set(getattr(data, "keys", list)())
+        )
+        if (unstable := sorted(asked - portable)) or data is None:
+            raise ModelError(
+                f"The function makes {listed(unstable) or 'the inputs'} afresh from each "
+                "resample, so one value would mean something else in each. Pass raw covariates as "
+                "pm.Data and transform them in the model, or use a Deterministic on a grid.",
+                unstable,
+            )
+        return data
+
+    def _lost_baseline(self, resample: Any, model: pm.Model) -> bool:
+        """Without a factor's first level, the function would measure from another in silence."""
+        coords = self.original.model.snapshot.coords
+        if self._has_effects or not isinstance(resample, pd.DataFrame):
+            return False
+        lost = [
+            set(map(str, coords[dim])) - set(map(str, as_pymc(model).coords.get(dim) or ()))
+            for dim in self._parameter_dims
+        ]
+        return any(lost) and any(
+            first not in set(resample[name])
+            and not any(str(first) in labels for labels in lost)
+            and any(str(second) in label for labels in lost for label in labels)
+            for name, (first, second) in self._first_levels.items()
+        )
+
+    @cached_property
+    def _parameter_dims(self) -> set[str]:
+        snapshot = self.original.model.snapshot
+        dims = {dim for name in snapshot.free for dim in snapshot.dims.get(name, ())}
+        return {dim for dim in dims if snapshot.coords.get(dim)}
+
+    @cached_property
+    def _first_levels(self) -> dict[Any, Any]:
+        levels = {
+            name: pd.Categorical(c).remove_unused_categories().categories
+            for name, c in self._data.items()
+        }
+        return {
+            name: each[:2] for name, each in levels.items() if 2 < len(each) < len(self._data) / 2
+        }
 
     def _units(self, scheme: Scheme) -> tuple[Units, str]:
         rows = self.original.model.rows
@@ -147,14 +221,17 @@ class Procedure(Replication):
         for position in range(data.count):
             stop_if_abandoned()
             try:
-                models[position] = model = self._build(self._resample(data, position))
+                resample = self._resample(data, position)
+                models[position] = model = self._build(resample.copy())
                 outline = Outline(model) if batched and isinstance(model, pm.Model) else None
             except (
                 Exception
             ) as error:  # it worked on the original data, so the resample is at fault
                 causes[position] = f"{type(error).__name__} in the function"
                 continue
-            if outline and outline.key in self._known:
+            if self._lost_baseline(resample, model):
+                causes[position] = "a factor's baseline level missing"
+            elif outline and outline.key in self._known:
                 waiting.setdefault(outline.key, {})[position] = outline
             elif (fitted := from_scratch(position)) and outline:
                 self._remember(outline, fitted)

@@ -151,6 +151,10 @@ class Replication:
         """The replicates' parameter values."""
         raise NotImplementedError
 
+    def question(self, data: Any, groups: str) -> Any:
+        """The data at which every replicate can be asked to predict."""
+        return data
+
     def whole_draws(self) -> Draws:
         """Values of the original model's parameters, to simulate from."""
         return self.original.estimate

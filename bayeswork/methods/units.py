@@ -109,10 +109,15 @@ def _blocks_of(rows: int, length: int) -> Blocks:
 def labels_by_row(model: CompiledModel, option: str, labels: ArrayLike) -> Indices:
     """A code for each data row, from a label for each, or the name of a `pm.Data` of them."""
     data, rows = model.snapshot.data, model.rows
+    if (formula := model.snapshot.at_new_data) is not None:
+        frame = formula.design.frame  # the rows that it kept
+        data = dict(frame.items())
+        if isinstance(labels, pd.Series) and labels.index.is_unique and len(labels) != len(frame):
+            labels = labels.reindex(frame.index)
     if isinstance(labels, str):
         if labels not in data:
             raise ModelError(
-                f"{option} must be a label for each row, or the name of a pm.Data, but "
+                f"{option} must be a label for each row, or the name of an input, but "
                 f"{labels!r} is none of the model's ({listed(data) or 'it has none'})."
             )
         labels = data[labels]

@@ -7,7 +7,7 @@ two limits, and their Monte Carlo errors, along a new last axis.
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from bayeswork.numerics.batching import Floats, Indices
+from bayeswork.numerics.batching import Floats, Indices, Mask
 from bayeswork.numerics.intervals import quantiles, tails
 from bayeswork.numerics.units import summed
 
@@ -82,6 +82,15 @@ def jackknife_acceleration(left_out: Floats, strata: Indices, scale: Floats) -> 
     influences = (summed(left_out, strata)[strata] / sizes - left_out) * (sizes - 1) / sizes
     spread = np.linalg.norm(influences, axis=0)
     return np.where(spread > TIE * scale, (influences**3).sum(axis=0) / (6 * spread**3), np.nan)
+
+
+def is_unvaried(moved: Floats, se: Floats) -> Mask:
+    """Whether directions that the replicates never move in hold much of a quantity's variance.
+
+    `moved` holds its value at the estimate, then a hundredth of an SE along each such direction.
+    """
+    hidden = 100 * np.linalg.norm(moved[1:] - moved[0], axis=0)
+    return np.asarray(hidden > se / 2 + 1e-9 * np.abs(moved[0]))
 
 
 def spread_of(replicates: Floats) -> Floats:

@@ -35,22 +35,26 @@ def predictions(
     is_numeric = pd.api.types.is_numeric_dtype(along)
     codes, levels = pd.factorize(along)
     x = along.to_numpy(float) if is_numeric else codes.astype(float)
-    order = np.argsort(x, kind="stable")
-    is_curve = is_numeric and along.is_unique and len(x) >= MIN_CURVE and along.name != "row"
+    # A grid repeated for each of several groups is drawn as that many curves.
+    curves = np.split(np.arange(len(x)), np.flatnonzero(np.diff(x) <= 0) + 1)
+    curves = [np.argsort(x)] if along.is_unique else curves
+    is_curve = is_numeric and min(map(len, curves)) >= MIN_CURVE and along.name != "row"
     gap = np.diff(np.unique(x)).min() if len(levels) > 1 else 1
     for panel, (title, (lower, upper)) in zip(panels, sides.items(), strict=True):
         if points is not None and is_numeric:
             panel.plot(points.index, points, ".", color=canvas.GREY, alpha=0.5, markeredgewidth=0)
         for number, (method, line) in enumerate(lines.items()):
             values = {
-                name: column.to_numpy().reshape(len(x), -1)[order]
+                name: column.to_numpy().reshape(len(x), -1)
                 for name, column in bands.loc[method].items()
             }
             if is_curve:
-                panel.plot(x[order], values[lower], x[order], values[upper], **line)
-                panel.plot(x[order], values["mean"], **line | {"linewidth": line["linewidth"] / 2})
+                thin = line | {"linewidth": line["linewidth"] / 2}
+                for own in curves:
+                    panel.plot(x[own], values[lower][own], x[own], values[upper][own], **line)
+                    panel.plot(x[own], values["mean"][own], **thin)
             else:
-                dodged = x[order, None] + gap * 0.6 * ((number + 0.5) / len(lines) - 0.5)
+                dodged = x[:, None] + gap * 0.6 * ((number + 0.5) / len(lines) - 0.5)
                 dodged = np.broadcast_to(dodged, values["mean"].shape).ravel()
                 panel.vlines(dodged, values[lower].ravel(), values[upper].ravel(), line["color"])
                 panel.plot(dodged, values["mean"].ravel(), "o", color=line["color"], markersize=4)
