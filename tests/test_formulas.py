@@ -359,6 +359,7 @@ def spoilt(column, value):
         ("cbind(count, trials) ~ x", "poisson", None, "does not suit"),
         ("y ~ x", "poison", None, "Did you mean 'poisson'"),
         ("y ~ shares", "gaussian", None, "Did you mean 'share'"),
+        ("y ~ x", "gaussian", lambda d: pd.DataFrame({"A": ["x"], "B": ["y"]}), "Remove the title"),
         ("y ~ log(link)", "gaussian", None, "no column 'link'"),
         ("y ~ s(x)", "gaussian", None, r"no function s\(\)"),
         ("y ~ log(z)", "gaussian", None, "undefined or infinite in row"),

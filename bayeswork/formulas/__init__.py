@@ -9,12 +9,12 @@ from unicodedata import normalize
 import pandas as pd
 
 from bayeswork import datafile
-from bayeswork.errors import ModelError, nearest
+from bayeswork.errors import ModelError
 from bayeswork.formulas import columns
 from bayeswork.formulas.model import FormulaModel
 from bayeswork.formulas.own import from_bambi
 from bayeswork.formulas.recipe import Recipe, on_same_rows
-from bayeswork.formulas.syntax import FUNCTIONS, parse
+from bayeswork.formulas.syntax import FUNCTIONS, no_column, parse
 
 __all__ = ["FormulaModel", "formula", "from_bambi", "on_same_rows"]
 
@@ -56,10 +56,10 @@ def formula(
     table = pd.DataFrame(data).rename(columns=lambda name: normalize("NFC", str(name).strip()))
 
     text, names = normalize("NFC", text), FUNCTIONS | dict(namespace or {})
-    used = parse(text).columns(table.columns, names)
+    used = parse(text).columns(table, names)
     for name in [*(levels or {}), *([] if weights is None else [weights])]:
         if name not in table:
-            raise ModelError(f"The data have no column {name!r}.{nearest(name, table)}", [name])
+            raise no_column(name, table)
     table = table.loc[:, table.columns.isin([*used, weights])]
     if table.columns.has_duplicates:
         raise ModelError(

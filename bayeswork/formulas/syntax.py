@@ -88,7 +88,7 @@ class Syntax:
         """The components that say which group a row is in."""
         return [each for term in self.description.group_terms for each in term.factor.components]
 
-    def columns(self, available: pd.Index, namespace: Mapping[str, Any]) -> list[str]:
+    def columns(self, table: pd.DataFrame, namespace: Mapping[str, Any]) -> list[str]:
         """The columns that the formula uses. It must name nothing else that is unknown."""
         known = {*namespace, *transformations_namespace, *transforms.TRANSFORMS, *ENCODINGS}
         for name in sorted(self.functions):
@@ -99,16 +99,11 @@ class Syntax:
                 )
         components = [self.response, *self.predictors, *self.groupings]
         for component in components:
-            for name in sorted(names_in(component) - set(available), key=str):
+            for name in sorted(map(str, names_in(component) - set(table))):
                 if not (is_call(component) and name in known):
-                    raise ModelError(
-                        f"The data have no column {name!r}.{nearest(str(name), available)} "
-                        f"Their columns are {listed(map(repr, available), 50)}. Put a name that "
-                        "has spaces or signs between `backticks`.",
-                        [str(name)],
-                    )
+                    raise no_column(name, table)
         used = names_in(*components)
-        return [name for name in available if name in used]
+        return [name for name in table if name in used]
 
 
 class _Resolver(Resolver):
@@ -155,6 +150,18 @@ def parse(text: str) -> Syntax:
         raise ModelError(message) from error
     brackets = [[bar] if isinstance(bar, GroupSpecificTerm) else bar.group_terms for bar in bars]
     return Syntax(text, description, [[t.name for t in terms] for terms in brackets], functions)
+
+
+def no_column(name: str, table: pd.DataFrame) -> ModelError:
+    """The error for a name that the table lacks."""
+    advice = "In a formula, put a name that has spaces or signs between `backticks`."
+    if name in table.head().astype(str).to_numpy():
+        advice = "The name stands in a lower row. Remove the title above the header."
+    return ModelError(
+        f"The data have no column {name!r}.{nearest(name, table)} Their columns are "
+        f"{listed(map(repr, table), 50)}. {advice}",
+        [name],
+    )
 
 
 def is_call(component: Any) -> bool:
