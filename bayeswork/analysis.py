@@ -1,10 +1,8 @@
 """Every method on one model, with the checks and the findings that compare them."""
 
-import secrets
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
-from importlib.metadata import version
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -22,6 +20,7 @@ from bayeswork.assess.disagreement import disagreements
 from bayeswork.assess.effects import effects, signs
 from bayeswork.assess.pointwise import log_likelihood_group
 from bayeswork.assess.predictive import PredictiveCheck
+from bayeswork.assess.provenance import as_integer, library_versions, text_of
 from bayeswork.assess.race import Race, race
 from bayeswork.errors import BayesworkError, Finding, ModelError, listed
 from bayeswork.graph.compiled import as_pymc, read
@@ -66,6 +65,8 @@ class Analysis(Displayed):
     versions: dict[str, str]
     #: For a formula, its coefficients' signs in words and each predictor's curve. Slow, so lazy.
     explain: Callable[[], tuple[str, list[Effect]]]
+    #: The heading of its report.
+    title: str = "bayeswork analysis"
 
     def summary(self, prob: float = 0.95) -> pd.DataFrame:
         """A row for each parameter and method, with the columns of `fit.summary()`.
@@ -140,13 +141,13 @@ class Analysis(Displayed):
             )
         return plots.curve(self.curve, **options)
 
-    def report(self, path: str | PathLike[str], *, title: str = "bayeswork analysis") -> Path:
+    def report(self, path: str | PathLike[str], *, title: str | None = None) -> Path:
         """Write one self-contained HTML page, and return its path."""
         from bayeswork.present import report
 
         lead, curves = self.explain()
         content = ReportContent(
-            title=title,
+            title=title or self.title,
             lead=lead,
             findings=self.findings,
             summary=self.summary(),
@@ -215,7 +216,7 @@ def analyze(
     """
     chosen = _chosen(methods)
     read(model, potentials).quantities(var_names)  # a fault that every method shares stops here
-    seed = _as_integer(random_seed)
+    seed = as_integer(random_seed)
     streams = streams_of(seed)
     common: dict[str, Any] = {
         "var_names": var_names,
@@ -249,7 +250,7 @@ def analyze(
     if not fits:
         raise errors[chosen[0]]
 
-    findings = list(getattr(model, "findings", ()))  # a formula says how it read the data
+    findings = list(getattr(as_pymc(model), "findings", ()))  # a formula says how it read the data
     findings += _unanswered(errors) + [each for fit in fits.values() for each in fit.findings]
 
     def attempt[Result](what: str, compute: Callable[[], Result]) -> Result | None:
@@ -292,10 +293,8 @@ def analyze(
             "initvals": {name: np.asarray(value) for name, value in (initvals or {}).items()},
             "potentials": dict(potentials or {}),
         },
-        versions={
-            name: version(name) for name in ("bayeswork", "pymc", "arviz", "jax", "blackjax")
-        },
-        model_text=as_pymc(model).str_repr().replace("Data(<shared>)", "Data"),
+        versions=library_versions(),
+        model_text=text_of(model),
     )
     return analysis
 
@@ -313,17 +312,6 @@ def _chosen(methods: Sequence[str] | None) -> list[str]:
     if not methods or not set(methods) <= set(METHODS):
         raise ValueError(f"methods must be among {listed(METHODS)}; got {list(methods)}.")
     return [method for method in METHODS if method in methods]
-
-
-def _as_integer(seed: Seed) -> int:
-    """A seed that can be printed in the report and typed in again."""
-    if isinstance(seed, int | np.integer):
-        return int(seed)
-    return (
-        secrets.randbelow(2**31)
-        if seed is None
-        else int(np.random.default_rng(seed).integers(2**31))
-    )
 
 
 def _unanswered(errors: dict[str, BayesworkError]) -> list[Finding]:

@@ -10,11 +10,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.formula.api as smf
 from click.testing import CliRunner
 
-from bayeswork import analysis, cli
+from bayeswork import analysis, cli, models
 from bayeswork.cli import options
 from bayeswork.methods.resampling import KINDS
 from bayeswork.present import as_json
@@ -40,24 +42,22 @@ def folder(tmp_path, monkeypatch):
     Path("counts.csv").write_text("y\n1\n2\n3\n6\n")
 
 
-def analyze(arguments):
-    return CliRunner().invoke(
-        cli.main, ["analyze", *shlex.split(arguments)], catch_exceptions=False
-    )
+def run(arguments, command="analyze"):
+    return CliRunner().invoke(cli.main, [command, *shlex.split(arguments)], catch_exceptions=False)
 
 
 def strict(text):
     return json.loads(text, parse_constant=pytest.fail)
 
 
-def results(arguments):
-    result = analyze(f"{arguments} --json")
+def results(arguments, command="analyze"):
+    result = run(f"{arguments} --json", command)
     assert result.exit_code == 0, result.stderr
     return strict(result.stdout)
 
 
-def refusal(arguments):
-    result = analyze(arguments)
+def refusal(arguments, command="analyze"):
+    result = run(arguments, command)
     assert result.exit_code != 0
     assert result.stdout == ""
     assert sum(line.startswith("Error: ") for line in result.stderr.splitlines()) == 1
@@ -66,8 +66,8 @@ def refusal(arguments):
 
 def test_the_main_job():
     arguments = ["analyze", "spline", "--report", "out.html", "--json", "--seed", "1"]
-    run = subprocess.run([COMMAND, *arguments], capture_output=True, text=True, check=True)
-    found = strict(run.stdout)
+    done = subprocess.run([COMMAND, *arguments], capture_output=True, text=True, check=True)
+    found = strict(done.stdout)
     assert list(found["fits"]) == ["mle", "bootstrap", "nuts", "gibbs"]
     assert (found["fits"]["mle"]["k"], found["fits"]["mle"]["n"]) == (10, 133)
     assert found["fits"]["bootstrap"]["draws"] == 2000
@@ -76,12 +76,12 @@ def test_the_main_job():
     assert [row["criterion"] for row in found["criteria"]] == ["aic", "aicc", "bic", "waic", "loo"]
     assert found["check"]["kind"] == "posterior"
     assert "Analysis of spline" in Path("out.html").read_text()
-    assert run.stderr == f"Wrote {Path('out.html').absolute()}\n"
+    assert done.stderr == f"Wrote {Path('out.html').absolute()}\n"
 
 
 def test_json_agrees_with_r_and_repeats_byte_for_byte():
     arguments = "exponential --methods mle --methods bootstrap,mle --bootstrap-draws 50 --json"
-    first = analyze(f"{arguments} --bootstrap-kind parametric").stdout
+    first = run(f"{arguments} --bootstrap-kind parametric").stdout
     found = strict(first)
     rate = found["summary"][0]
     assert (rate["parameter"], rate["method"]) == ("rate", "mle")
@@ -95,7 +95,7 @@ def test_json_agrees_with_r_and_repeats_byte_for_byte():
         "draws": 50,
         "failed": 0,
     }
-    again = analyze(f"{arguments} --bootstrap-kind parametric --seed {found['seed']}")
+    again = run(f"{arguments} --bootstrap-kind parametric --seed {found['seed']}")
     assert again.stdout == first
 
 
@@ -134,7 +134,7 @@ def test_a_file_runs_as_a_script_would_and_its_prints_stay_out_of_the_json(capfd
 def test_tables_in_a_pipe_are_whole_and_names_stay_text():
     name = "[red]" + "long" * 30 + r"\x1b[2J"
     Path("counts.py").write_text(COUNTS.replace('"rate"', f'"{name}"'))
-    text = analyze("counts.py --data counts.csv --methods mle --seed 7").stdout
+    text = run("counts.py --data counts.csv --methods mle --seed 7").stdout
     assert "3.000 ± 0.866" in next(line for line in text.splitlines() if name in line)
     assert "k = 1, n = 4" in text
     assert text.endswith("--seed 7\n")
@@ -174,6 +174,9 @@ def test_a_potential_counts_only_as_likelihood(role, rate):
         ("'y ~ 1' --data counts.csv --report counts.csv", "overwrite the input"),
         ("linear --family poisson", "Only a formula"),
         ("linear --scheduler ''", "needs an address"),
+        ("linear --save absent/out.nc", "Cannot write"),
+        ("linear --save counts.csv", "not netCDF"),
+        ("linear --save out --report out", "another output"),
         ("linear --report .", "is a directory"),
         ("counts.py --report counts.py", "overwrite the input"),
         ("counts.py --data counts.csv --report ./counts.csv", "overwrite the input"),
@@ -236,9 +239,9 @@ BIRTHS = "\ufeffBirths, 1986\r\n\r\n bébé ;poids;$site$ <b>\r\n" + "".join(
 
 def test_a_formula_and_a_file_as_saved_give_tables_and_a_report():
     Path("births.csv").write_bytes(BIRTHS.encode())
-    result = analyze(
+    result = run(
         "'bébé ~ poids + `$site$ <b>`' --data births.csv --family binomial --methods mle "
-        "--prior 'poids=Normal(0, sigma=7)' --levels '$site$ <b>=c' --report out.html"
+        "--prior 'poids=Normal(0, sigma=7)' --levels '$site$ <b>=c' --report out.html --save s.nc"
     )
     assert result.exit_code == 0, result.stderr
     page = html.unescape(raw := Path("out.html").read_text())
@@ -251,6 +254,55 @@ def test_a_formula_and_a_file_as_saved_give_tables_and_a_report():
         assert "poids ~ Normal(mu=0, sigma=7)" in text
     assert "leave the sign open for poids and $site$ <b>[[b]a]." in page
     assert "bébé against poids, with $site$ <b> = c." in page
+
+    Path("births.csv").unlink()
+    assert run("s.nc", "report").stdout == result.stdout
+    assert Path("s.html").read_text() == raw
+    assert "overwrite the input" in refusal("s.nc -o s.nc", "report")
+    assert "not a netCDF file" in refusal("counts.csv", "report")
+
+
+def test_compared_formulas_share_their_rows_and_match_statsmodels():
+    cars = pd.read_csv(Path(models.__file__).with_name("data") / "cars.csv")
+    cars.assign(speed=cars["speed"].mask(cars.index < 2)).to_csv("cars.csv", index=False)
+    formulas = ["dist ~ speed", "dist ~ 1", "np.log(dist) ~ speed"]
+    command = f"{shlex.join(formulas)} --data cars.csv --methods mle"
+    assert "--jacobian" in refusal(command, "compare")
+
+    found = results(f"{command} --jacobian --report out.html", "compare")
+    expected = [smf.ols(each, cars[2:]).fit().aic + 2 for each in formulas]
+    expected[2] += 2 * np.log(cars["dist"][2:]).sum()
+    assert [row["model"] for row in found["summary"]] == formulas
+    assert [row["aic"] for row in found["summary"]] == pytest.approx(expected)
+    page = Path("out.html").read_text()
+    assert all(f"{aic:.1f}" in page for aic in expected)
+    assert page.count("2 of 50 rows were left out") == 1
+    assert f"<dd>{found['seed']}</dd>" in page
+
+
+def test_a_file_is_compared_with_a_formula_under_two_families():
+    families = "--family poisson --family negbin"
+    command = f"counts.py 'y ~ 1' 'y ~ 1' {families} --data counts.csv --methods mle"
+    rows = {row["model"]: row for row in results(command, "compare")["summary"]}
+    assert list(rows) == ["counts.py", "y ~ 1 (poisson)", "y ~ 1 (negbin)"]
+    assert [row["k"] for row in rows.values()] == [1, 1, 2]
+    assert rows["counts.py"]["aic"] == pytest.approx(rows["y ~ 1 (poisson)"]["aic"])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("linear", "at least two"),
+        ("linear linear", "given twice"),
+        ("linear spline --family t", "Only a formula"),
+        ("'y ~ 1' 'y ~ 0' --family a --family b --family c", "once for each of the 2"),
+        ("linear spline --methods bootstrap", "is not one of"),
+        ("linear counts.py --report counts.py", "overwrite the input"),
+        ("linear exponential", "observations"),
+    ],
+)
+def test_a_mistake_in_a_comparison(arguments, message):
+    assert message in refusal(arguments, "compare")
 
 
 @pytest.mark.parametrize("kind", ["residual", "wild", "bayesian"])
@@ -290,12 +342,12 @@ def test_a_cluster_gives_the_local_answer_and_a_dead_one_says_so(monkeypatch):
 def test_a_bug_in_bayeswork_keeps_its_traceback(monkeypatch):
     monkeypatch.setattr(analysis, "mle", lambda *model, **settings: {}["bug"])
     with pytest.raises(KeyError, match="bug"):
-        analyze("counts.py --data counts.csv --methods mle")
+        run("counts.py --data counts.csv --methods mle")
 
 
 def test_ctrl_c_exits_cleanly():
     Path("m.py").write_text("def build(): raise KeyboardInterrupt")
-    result = analyze("m.py")
+    result = run("m.py")
     assert (result.exit_code, result.stderr.strip()) == (130, "Interrupted.")
 
 
@@ -313,9 +365,9 @@ def test_ctrl_c_exits_cleanly():
 def test_quick_answers_import_nothing_slow(arguments, answer, unwanted):
     Path("empty.csv").touch()
     command = [sys.executable, "-X", "importtime", COMMAND, *arguments.split()]
-    run = subprocess.run(command, capture_output=True, text=True)
-    imported = {line.rpartition("|")[2].strip() for line in run.stderr.splitlines()}
-    assert answer in run.stdout + run.stderr
+    done = subprocess.run(command, capture_output=True, text=True)
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert answer in done.stdout + done.stderr
     assert "click" in imported
     assert not imported & {unwanted, "pymc", "jax"}
 

@@ -15,8 +15,9 @@ from scipy.special import softmax
 
 from bayeswork.assess import criteria, validation
 from bayeswork.assess.comparison_result import CRITERIA, Comparison
+from bayeswork.assess.provenance import as_integer, text_of
 from bayeswork.errors import BayesworkError, EstimationError, Finding, ModelError, listed
-from bayeswork.graph.compiled import CompiledModel, read
+from bayeswork.graph.compiled import CompiledModel, as_pymc, read
 from bayeswork.graph.marginal import marginal_of
 from bayeswork.methods.comparable import Transformation, log_jacobians
 from bayeswork.methods.gibbs import gibbs
@@ -77,9 +78,14 @@ def compare(
         raise ValueError(f"methods must be among mle, nuts and gibbs; got {list(methods)}.")
     if folds not in (None, "loo"):
         require_count("folds", folds, 2)
+    models = {name: as_pymc(each) for name, each in models.items()}
+    if any(getattr(each, "recipe", None) for each in models.values()):
+        from bayeswork.formulas import on_same_rows  # Bambi is slow to import
+
+        models = on_same_rows(models)
     entries = {str(name): _entry(each, potentials) for name, each in models.items()}
     jacobians = log_jacobians({name: e.model for name, e in entries.items()}, transformed or {})
-    rng = np.random.default_rng(random_seed)
+    rng = np.random.default_rng(seed := as_integer(random_seed))
     sampling = {"draws": draws, "chains": chains, "progressbar": progressbar}
     for entry, own in zip(entries.values(), rng.spawn(len(entries)), strict=True):
         _fit(entry, methods, sampling, own)
@@ -104,6 +110,8 @@ def compare(
         },
         transformed=list(jacobians),
         findings=_verdict(table) + findings + _named_findings(entries),
+        model_texts={str(name): text_of(each) for name, each in models.items()},
+        random_seed=seed,
     )
 
 

@@ -1,17 +1,21 @@
 """A comparison of models: its table, its plot, and their averaged prediction."""
 
 from dataclasses import dataclass, replace
+from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from bayeswork.assess.provenance import library_versions
 from bayeswork.errors import Finding, ModelError, listed
 from bayeswork.forecaster import Forecaster
 from bayeswork.numerics.batching import take
 from bayeswork.numerics.intervals import tails
 from bayeswork.prediction import Prediction, predict
 from bayeswork.present import tables
+from bayeswork.present.content import ComparisonContent
 from bayeswork.present.display import Displayed, Page
 from bayeswork.results import Fit
 from bayeswork.source import Part
@@ -33,6 +37,10 @@ class Comparison(Displayed):
     #: The models that are of a function of the response.
     transformed: list[str]
     findings: list[Finding]
+    #: Each model and its priors, as they print.
+    model_texts: dict[str, str]
+    #: Passing this as `random_seed` repeats the comparison.
+    random_seed: int
 
     def summary(self) -> pd.DataFrame:
         """A row for each model, in the order given.
@@ -100,6 +108,26 @@ class Comparison(Displayed):
             prediction,
             bands=prediction.bands.assign(mean=np.where(np.isnan(means), simulated, means)),
         )
+
+    def report(self, path: str | PathLike[str], *, title: str = "Comparison of models") -> Path:
+        """Write one self-contained HTML page, and return its path."""
+        from bayeswork.present import report
+
+        content = ComparisonContent(
+            title=title,
+            findings=self.findings,
+            tables=self.formatted(),
+            plot=self.plot,
+            summaries={
+                name: {method: fit.summary() for method, fit in fits.items()}
+                for name, fits in self.fits.items()
+                if fits
+            },
+            models={name: text for name, text in self.model_texts.items() if text},
+            provenance={"seed": str(self.random_seed)} | library_versions(),
+        )
+        Path(path).write_text(report.render_comparison(content), encoding="utf-8")
+        return Path(path)
 
     @property
     def _criteria(self) -> list[str]:

@@ -4,7 +4,9 @@ import click
 
 from bayeswork import modelfile
 from bayeswork.cli.analyze import analyze_model
+from bayeswork.cli.compare import compare_models
 from bayeswork.cli.lab import lab
+from bayeswork.cli.report import report_saved
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -24,3 +26,5 @@ def list_models() -> None:
 
 main.add_command(analyze_model)
 main.add_command(lab)
+main.add_command(compare_models)
+main.add_command(report_saved)

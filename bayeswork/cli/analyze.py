@@ -34,8 +34,9 @@ FACTS = (
     "--prior", "priors", "TERM=PRIOR", "For a formula, such as 'age=Normal(0, 0.1)'.", str
 )
 @options.report
+@click.option("--save", type=options.OUTPUT, help="Also write the analysis, as a netCDF file.")
 @options.as_json
-@options.methods("The default is all that apply.")
+@options.methods(options.METHODS, "The default is all that apply.")
 @options.sampling
 @options.count("--bootstrap-draws", "Bootstrap replicates.", least=2, default=2000)
 @click.option(
@@ -46,7 +47,13 @@ FACTS = (
 @cluster.scheduler
 @options.potentials
 def analyze_model(
-    name: str, data: Path | None, sheet: str | None, report: Path | None, as_json: bool, **rest: Any
+    name: str,
+    data: Path | None,
+    sheet: str | None,
+    report: Path | None,
+    save: Path | None,
+    as_json: bool,
+    **rest: Any,
 ) -> None:
     """Fit a model by every method, and compare the answers.
 
@@ -61,7 +68,8 @@ def analyze_model(
         else:
             source = sources.File(name)
             sources.refuse_formula_options(**settings)
-        report = outputs.checked(report, "HTML", [*source.inputs, data])
+        report = outputs.checked(report, "HTML", [*source.inputs, data, save])
+        save = outputs.checked(save, "netCDF", [*source.inputs, data])
 
         with (
             console.stdout_to_stderr() if as_json else nullcontext(),
@@ -76,19 +84,23 @@ def analyze_model(
 
             with source.locating_errors():  # the methods call the user's own densities and Ops
                 analysis = analyze(model, conditionals, executor=executor, **rest)
-        analysis = replace(analysis, findings=source.findings(table) + analysis.findings)
+        analysis = replace(
+            analysis,
+            findings=list(dict.fromkeys(source.findings(table) + analysis.findings)),
+            title=f"Analysis of {source.title}" + (f", on {data.name}" if data else ""),
+        )
         outputs.deliver(
-            partial(show, analysis, as_json, with_model=isinstance(source, sources.Formula)),
-            (report, partial(analysis.report, title=f"Analysis of {source.title}")),
+            partial(show, analysis, as_json), (save, analysis.save), (report, analysis.report)
         )
 
 
-def show(analysis: "Analysis", as_json: bool, *, with_model: bool) -> None:
+def show(analysis: "Analysis", as_json: bool) -> None:
     """Print an analysis, as tables or as JSON."""
     if not as_json:
         console.print_tables(
             analysis,
-            *([analysis.model_text, ""] if with_model else []),
+            analysis.model_text,
+            "",
             *(fit.headline() for fit in analysis.fits.values()),
             f"To repeat this run, pass --seed {analysis.random_seed}",
         )

@@ -1,6 +1,6 @@
 """The options that several commands share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import reduce
 from pathlib import Path
 from typing import Any
@@ -51,16 +51,16 @@ def _split(pair: str) -> tuple[str, str]:
     return "", ""
 
 
-def _methods(context: click.Context, option: click.Option, values: list[str]) -> list[str] | None:
-    choice = click.Choice(METHODS, case_sensitive=False)
-    names = [name.strip() for value in values for name in value.split(",")]
-    return [choice.convert(name, option, context) for name in names] or None
-
-
-def methods(text: str) -> Any:
+def methods(choices: Sequence[str], text: str) -> Any:
     """--methods, with a sentence on its default."""
-    text = f"Any of {','.join(METHODS)}. {text}"
-    return click.option("--methods", metavar="NAMES", multiple=True, callback=_methods, help=text)
+
+    def callback(context: click.Context, option: click.Option, given: list[str]) -> Any:
+        choice = click.Choice(choices, case_sensitive=False)
+        names = [name.strip() for each in given for name in each.split(",")]
+        return [choice.convert(name, option, context) for name in names] or None
+
+    text = f"Any of {','.join(choices)}. {text}"
+    return click.option("--methods", metavar="NAMES", multiple=True, callback=callback, help=text)
 
 
 data = together(

@@ -13,10 +13,10 @@ from bayeswork.errors import ModelError
 from bayeswork.formulas import columns
 from bayeswork.formulas.model import FormulaModel
 from bayeswork.formulas.own import from_bambi
-from bayeswork.formulas.recipe import Recipe, on_same_rows
+from bayeswork.formulas.recipe import Recipe, on_same_rows, transformations
 from bayeswork.formulas.syntax import FUNCTIONS, no_column, parse
 
-__all__ = ["FormulaModel", "formula", "from_bambi", "on_same_rows"]
+__all__ = ["FormulaModel", "formula", "from_bambi", "on_same_rows", "transformations"]
 
 
 def formula(

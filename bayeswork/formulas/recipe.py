@@ -2,9 +2,10 @@
 
 import io
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -78,6 +79,21 @@ def on_same_rows[Model](models: Mapping[str, Model]) -> dict[str, Model | Formul
         for name, recipe in recipes.items()
         if (columns.complete_rows(recipe.table)[0] != shared).any()
     }
+
+
+def transformations(models: Mapping[str, Any]) -> dict[str, Callable[[Any], Any]]:
+    """For each formula whose response is a function of one column, that function."""
+    found: dict[str, Callable[[Any], Any]] = {}
+    for name, model in models.items():
+        if isinstance(model, FormulaModel) and is_call(left := model.design.response.component):
+            used = model.design.columns([left])
+            if len(used) == 1 and model.design.response.data.ndim == 1:
+                found[name] = partial(_evaluated, left, used[0])
+    return found
+
+
+def _evaluated(component: Any, column: str, values: Any) -> Any:
+    return component.call.eval({column: values}, component.env)
 
 
 def _cleaned(

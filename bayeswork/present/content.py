@@ -80,3 +80,19 @@ class ReportContent:
     model: str
     #: What is needed to repeat the analysis: the seed, and each library's version.
     provenance: Mapping[str, str]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class ComparisonContent:
+    """Everything on a comparison's page. Mappings are keyed by model."""
+
+    title: str
+    findings: Sequence[Finding]
+    #: Titled tables of text.
+    tables: Sequence[tuple[str, pd.DataFrame]]
+    #: Draws the distances from the best model on the `figure` that it is given.
+    plot: Callable[..., object]
+    #: Each fit's summary, by method.
+    summaries: Mapping[str, Mapping[str, pd.DataFrame]]
+    models: Mapping[str, str]
+    provenance: Mapping[str, str]

@@ -2,7 +2,7 @@
 
 import base64
 import io
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 
@@ -13,7 +13,13 @@ from matplotlib.figure import Figure
 
 from bayeswork.errors import listed
 from bayeswork.present import canvas, plots, tables
-from bayeswork.present.content import CheckContent, Effect, RaceContent, ReportContent
+from bayeswork.present.content import (
+    CheckContent,
+    ComparisonContent,
+    Effect,
+    RaceContent,
+    ReportContent,
+)
 from bayeswork.present.prediction_plot import predictions
 
 MAX_PANELS, MAX_RESPONSES, MAX_LATENT = 18, 4, 8
@@ -34,6 +40,8 @@ def render(content: ReportContent) -> str:
     with matplotlib.style.context("default"):
         return _template("report.html").render(
             content=content,
+            lead=content.lead,
+            findings=content.findings,
             max_panels=MAX_PANELS,
             max_responses=MAX_RESPONSES,
             reasons={tables.TITLES[method]: why for method, why in content.skipped.items()},
@@ -48,6 +56,26 @@ def render(content: ReportContent) -> str:
             samplers=content.race and _samplers(content.race, content.summary),
             first_steps=content.race and _first_steps(content.race),
         )
+
+
+def render_comparison(content: ComparisonContent) -> str:
+    """The page of a comparison, which leads with the verdict."""
+    verdicts = [finding for finding in content.findings if finding.code == "best_model"]
+    alt = "Each model's distance from the best, by each criterion"
+    with matplotlib.style.context("default"):
+        return _template("comparison.html").render(
+            content=content,
+            lead=" ".join(finding.message for finding in verdicts),
+            findings=[finding for finding in content.findings if finding not in verdicts],
+            differences=_image(content.plot, alt),
+            estimates={name: _side_by_side(parts) for name, parts in content.summaries.items()},
+        )
+
+
+def _side_by_side(summaries: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
+    shared = tables.shared_labels(summaries.values())
+    parts = {method: summary.loc[shared] for method, summary in summaries.items()}
+    return tables.side_by_side(pd.concat(parts, names=["method"]).swaplevel())
 
 
 def _template(name: str) -> jinja2.Template:
