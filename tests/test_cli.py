@@ -15,6 +15,7 @@ import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
 from click.testing import CliRunner
+from scipy import stats
 
 from bayeswork import analysis, cli, models
 from bayeswork.cli import options
@@ -280,13 +281,13 @@ def test_compared_formulas_share_their_rows_and_match_statsmodels():
     assert f"<dd>{found['seed']}</dd>" in page
 
 
-def test_a_file_is_compared_with_a_formula_under_two_families():
-    families = "--family poisson --family negbin"
-    command = f"counts.py 'y ~ 1' 'y ~ 1' {families} --data counts.csv --methods mle"
-    rows = {row["model"]: row for row in results(command, "compare")["summary"]}
-    assert list(rows) == ["counts.py", "y ~ 1 (poisson)", "y ~ 1 (negbin)"]
-    assert [row["k"] for row in rows.values()] == [1, 1, 2]
-    assert rows["counts.py"]["aic"] == pytest.approx(rows["y ~ 1 (poisson)"]["aic"])
+def test_a_file_is_compared_with_a_formula_under_two_links():
+    links = "--family poisson --link log --link identity"
+    found = results(f"counts.py 'y ~ 1' 'y ~ 1' {links} --data counts.csv --methods mle", "compare")
+    assert list(found["models"]) == ["counts.py", "y ~ 1 (log)", "y ~ 1 (identity)"]
+    assert "identity link" in found["models"]["y ~ 1 (identity)"]
+    aic = 2 - 2 * stats.poisson(3).logpmf([1, 2, 3, 6]).sum()
+    assert [row["aic"] for row in found["summary"]] == pytest.approx([aic] * 3)
 
 
 @pytest.mark.parametrize(
@@ -298,7 +299,7 @@ def test_a_file_is_compared_with_a_formula_under_two_families():
         ("'y ~ 1' 'y ~ 0' --family a --family b --family c", "once for each of the 2"),
         ("linear spline --methods bootstrap", "is not one of"),
         ("linear counts.py --report counts.py", "overwrite the input"),
-        ("linear exponential", "observations"),
+        ("linear exponential", "their rows differ"),
     ],
 )
 def test_a_mistake_in_a_comparison(arguments, message):
