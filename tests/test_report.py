@@ -2,6 +2,7 @@
 
 import base64
 import dataclasses
+import io
 import os
 import pickle
 import re
@@ -15,9 +16,11 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from rich.console import Console
 
 from bayeswork.errors import Finding
 from bayeswork.present.content import CheckContent, Curve, RaceContent, ReportContent
+from bayeswork.present.display import Displayed, Page
 from bayeswork.present.report import render
 
 HOSTILE = r"<script>_$\oops$ & co"
@@ -199,3 +202,19 @@ def test_another_process_writes_the_same_bytes_without_loading_a_backend():
         check=True,
     )
     assert written.stdout == render(content).encode()
+
+
+@pytest.mark.parametrize("width", [40, 60, 80])
+def test_a_narrow_terminal_never_breaks_a_number(width):
+    cells = {f"c{i}": [f"-123{i}.56 ± 78.9", "0.0"] for i in range(7)}
+    frame = pd.DataFrame(cells, pd.Index(["y ~ a long formula with many terms", "b"], name="model"))
+
+    class Result(Displayed):
+        def _page(self):
+            return Page([("Title", frame)], [])
+
+    console = Console(file=io.StringIO(), width=width)
+    console.print(Result())
+    text = console.file.getvalue()
+    assert all(first in text for first, _ in cells.values())
+    assert max(map(len, text.splitlines())) <= width

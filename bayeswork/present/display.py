@@ -1,13 +1,14 @@
 """Shows a result in a terminal, as plain text, or in a notebook, from one description of it."""
 
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from html import escape
 
 import pandas as pd
 from rich import box
-from rich.console import Console, RenderableType
+from rich.cells import cell_len
+from rich.console import Console, ConsoleOptions, RenderableType
 from rich.table import Table
 from rich.text import Text
 
@@ -28,11 +29,13 @@ class Displayed:
     def _page(self) -> Page:
         raise NotImplementedError
 
-    def __rich_console__(self, console: Console, options: object) -> Iterator[RenderableType]:
+    def __rich_console__(
+        self, console: Console, options: ConsoleOptions
+    ) -> Iterator[RenderableType]:
         page = self._page()
         for title, frame in page.tables:
             yield _text(title, "bold")
-            yield _table(frame)
+            yield from map(_table, _fitting(frame, options.max_width))
         if page.findings:
             yield _text("Findings", "bold")
             findings = Table.grid(padding=(0, 1))
@@ -74,11 +77,28 @@ def _text(text: str, style: str = "") -> Text:
     return Text(printable(text), style=style)
 
 
+def _fitting(frame: pd.DataFrame, width: int) -> Iterator[pd.DataFrame]:
+    """A wide table in parts, since a number that is folded over two lines would be misread."""
+
+    def needs(cells: Iterable[object]) -> int:
+        return 2 + max(cell_len(line) for cell in cells for line in str(cell).split("\n"))
+
+    room = width - 1 - min(needs([frame.index.name, *frame.index]), width // 3)
+    start, used = 0, 0
+    for end, (title, cells) in enumerate(frame.items()):
+        own = needs([title, *cells])
+        if used and used + own > room:
+            yield frame.iloc[:, start:end]
+            start, used = end, 0
+        used += own
+    yield frame.iloc[:, start:]
+
+
 def _table(frame: pd.DataFrame) -> Table:
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     table.add_column(_text(str(frame.index.name)), overflow="fold")
     for title in frame.columns:
-        table.add_column(_text(str(title)), justify="right", overflow="fold")
+        table.add_column(_text(str(title)), justify="right", no_wrap=True)
     for label, *cells in frame.itertuples():
         table.add_row(_text(str(label)), *map(_text, cells))
     return table

@@ -67,6 +67,7 @@ def render_comparison(content: ComparisonContent) -> str:
             content=content,
             lead=" ".join(finding.message for finding in verdicts),
             findings=[finding for finding in content.findings if finding not in verdicts],
+            criteria=[(title, t.replace(" ±", "\n±", regex=True)) for title, t in content.tables],
             differences=_image(content.plot, alt),
             estimates={name: _side_by_side(parts) for name, parts in content.summaries.items()},
         )
