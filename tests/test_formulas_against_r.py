@@ -28,7 +28,7 @@ COMMANDS = {
     "cbpp_nagq25": "'cbind(incidence, size - incidence) ~ factor(period) + (1|herd)' "
     "--family binomial",
 }
-QUICK = ("cars_lm", "birthwt_logistic", "warpbreaks_poisson")
+QUICK = ("cars_lm", "birthwt_logistic")
 
 
 @pytest.mark.parametrize(
