@@ -83,12 +83,10 @@ def speed(name: str, model: pm.Model) -> None:
 
     def by_nutpie(adaptation: str, seed: int) -> tuple[xr.DataTree, float]:
         options = {"adaptation": adaptation, "chains": 4, "seed": seed, "progress_bar": False}
-        began = time.perf_counter()
-        sampler = nutpie.sample(theirs, blocking=False, save_warmup=False, **options)
-        while not sampler.is_finished:  # so that building its tree is not timed
-            time.sleep(0.001)
+        began = time.perf_counter()  # building its tree is not timed, so that takes a second run
+        nutpie.sample(theirs, save_warmup=False, return_raw_trace=True, **options)
         seconds = time.perf_counter() - began
-        return sampler.wait(), seconds
+        return nutpie.sample(theirs, save_warmup=False, **options), seconds
 
     def by_us(method: Callable[..., Any], seed: int) -> tuple[xr.DataTree, float]:
         fit = method(model, random_seed=seed, progressbar=False)
