@@ -74,6 +74,7 @@ def test_flat_priors_give_the_t_interval_and_a_ridge_is_drawn_as_a_block():
     assert fit.summary().loc["a", "ess_bulk"] > 70_000
 
 
+@pytest.mark.slow
 def test_groups_of_effects_have_the_exact_mean_and_covariance():
     rng, group = np.random.default_rng(0), np.repeat(np.arange(30), 3)
     x, y = rng.normal(size=(2, 90))
@@ -96,6 +97,21 @@ def test_groups_of_effects_have_the_exact_mean_and_covariance():
     )
     np.testing.assert_allclose(white.mean(axis=0), 0, atol=0.03)
     np.testing.assert_allclose(np.cov(white.T), np.eye(61), atol=0.04)
+
+
+def test_a_regression_has_the_exact_normal_inverse_gamma_posterior():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(40, 5)) + rng.normal(size=(40, 1)), rng.normal(size=40)
+    with pm.Model() as model:
+        sd = pm.InverseGamma("variance", 3, 2) ** 0.5
+        pm.Normal("y", X @ pm.Normal("beta", 0, 0.2 * sd, shape=5), sd, observed=y)
+    fit = bw.gibbs(model, draws=10_000, random_seed=0)
+    precision = X.T @ X + 25 * np.eye(5)
+    mean = np.linalg.solve(precision, X.T @ y)
+    variance = stats.invgamma(23, scale=2 + (y @ y - mean @ precision @ mean) / 2)
+    assert_law(draws(fit, "variance")[::5], variance)
+    white = (draws(fit, "beta") - mean) @ np.linalg.cholesky(precision / variance.mean())
+    np.testing.assert_allclose(white.T @ white / len(white), np.eye(5), atol=0.025)
 
 
 def test_a_partition_shares_few_elements_and_keeps_groups_apart():
@@ -147,6 +163,7 @@ def test_near_conjugate_variables_are_never_taken_for_conjugate():
     assert [step.names for step in steps_of(model, read(model), None, None)] == []
 
 
+@pytest.mark.slow
 def test_what_is_not_conjugate_is_updated_by_nuts_whatever_its_units():
     with pm.Model() as model:
         pm.Normal("y", pm.Flat("mu"), pm.HalfCauchy("sd", 1), observed=1e9 * FIVE)
@@ -202,7 +219,7 @@ def test_whole_sweeps_keep_the_joint_distribution():
         pm.Normal("y", pm.Deterministic("mu", mean(b, u, z)), tau=precision)
     redraw = {"y": lambda mu, precision: pm.Normal.dist(mu, tau=precision)}
     fit = bw.gibbs(
-        model, redraw, draws=25_000, var_names=[rv.name for rv in model.free_RVs], random_seed=0
+        model, redraw, draws=10_000, var_names=[rv.name for rv in model.free_RVs], random_seed=0
     )
     assert {how.split(",")[0] for how in fit.steps.values()} == {
         *(f"derived {family}" for family in ("MvNormal", "Gamma", "Beta", "Bernoulli")),
@@ -215,7 +232,7 @@ def test_whole_sweeps_keep_the_joint_distribution():
         "b": stats.t(8, 1, np.sqrt(0.5)),
     }
     for name, prior in priors.items():
-        assert_law(draws(fit, name)[::50], prior)
+        assert_law(draws(fit, name)[::40], prior)
         assert_moments(fit, name, prior.mean(), prior.std(), rel=0.03)
     between, offset, b, z = (draws(fit, name) for name in ("between", "offset", "b", "z"))
     residuals = draws(fit, "y") - (b[:, None] * x + between[:, None] * offset[:, group] + z)

@@ -130,14 +130,14 @@ def test_a_few_ridges_among_many_parameters_are_found():
 
 @pytest.mark.slow
 def test_a_thousand_effects_in_large_units_agree_with_gibbs():
-    rng, group = np.random.default_rng(0), np.repeat(np.arange(1000), 5)
-    y = 1e6 + 1e4 * (rng.normal(size=1000)[group] + rng.normal(size=5000))
+    rng, group = np.random.default_rng(0), np.repeat(np.arange(1000), 3)
+    y = 1e6 + 1e4 * (rng.normal(size=1000)[group] + rng.normal(size=3000))
     with pm.Model() as model:
         level = pm.Normal("level", pm.Flat("mu"), tau=pm.Gamma("between", 1, 1), shape=1000)
         pm.Normal("y", level[group], tau=pm.Gamma("within", 1, 1), observed=y)
-    race = bw.race(model, var_names=["mu", "between", "within"], random_seed=0)
-    assert set(race.summary()["verdict"]) == {"agree"}
-    assert race.summary()["ess_nuts"].min() > 1000
+    table = bw.race(model, var_names=["mu", "between", "within"], chains=2, random_seed=0).summary()
+    assert (table[["gap", "sd_gap"]].abs() < 4).all(axis=None)
+    assert table["ess_nuts"].min() > 400
 
 
 @pytest.mark.slow

@@ -23,7 +23,15 @@ from bayeswork.graph.transforms import fixed_bounds
 from bayeswork.methods.verification import faults, shown
 from bayeswork.numerics import conjugate, discrete
 from bayeswork.numerics.batching import Floats, Indices
-from bayeswork.numerics.gaussian import Gaussian, partition, unflattened
+from bayeswork.numerics.gaussian import (
+    WRITTEN_OUT,
+    Gaussian,
+    Rotated,
+    partition,
+    rotated,
+    unflattened,
+)
+from bayeswork.numerics.objective import HESSIAN_CELLS
 from bayeswork.numerics.sparsity import find_groups
 from bayeswork.numerics.sweeps import State, Step, from_python
 
@@ -97,6 +105,8 @@ class _Deriver:
     def _instead_of(self, step: Step) -> list[Step]:
         if step.names[0] in self.model.space.discrete:
             return [self._discrete(step.names[0], by_enumeration=False)]
+        if isinstance(step.update, Partial) and step.update.func is Rotated.update:
+            return self._gaussians(step.names, may_rotate=False)
         return []
 
     def _support(self, name: str) -> str | None:
@@ -154,7 +164,7 @@ class _Deriver:
                     return _step((name,), title, conjugate.Gamma(terms, name, power, is_log))
         return None
 
-    def _gaussians(self, names: Sequence[str]) -> list[Step]:
+    def _gaussians(self, names: Sequence[str], may_rotate: bool = True) -> list[Step]:
         """One step for the block, or for each variable if together they are too entangled."""
         shapes = tuple((name, self.states[0][name].shape) for name in names)
         size = sum(math.prod(shape) for _, shape in shapes)
@@ -163,8 +173,24 @@ class _Deriver:
             shared, local = found if len(found[0]) < size / 2 else (shared, local)
         if len(shared) > MAX_SHARED:
             return [step for name in names if len(names) > 1 for step in self._gaussians([name])]
-        law = jax.device_put(Gaussian(self.joint.terms, shared, local, shapes, self.joint.cost))
-        return [_step(tuple(names), "MvNormal" if size > 1 else "Normal", law)]
+        law: Any = Gaussian(self.joint.terms, shared, local, shapes, self.joint.cost)
+        # Agreement at a few states proves something only if the precision is smooth in them.
+        may_rotate &= len(shared) == size > WRITTEN_OUT and size * law.cost < HESSIAN_CELLS
+        if (
+            may_rotate
+            and not self.model.space.discrete
+            and all(map(self._support, self.model.space.values))
+        ):
+            law = rotated(self.joint.terms, shapes, self._rescaled_states()) or law
+        return [_step(tuple(names), "MvNormal" if size > 1 else "Normal", jax.device_put(law))]
+
+    def _rescaled_states(self) -> list[State]:
+        """States in which the scales differ widely, so that each in turn comes to matter."""
+        positive = [name for name in self.states[0] if self._support(name) == "positive"]
+        return [
+            state | {n: state[n] * np.exp(self.rng.normal(0, 3, state[n].shape)) for n in positive}
+            for state in [*self.states] * 4
+        ]
 
     def _groups(self, shapes: Any, size: int) -> tuple[Indices, Indices] | None:
         snapshot, names = self.model.snapshot, {name for name, _ in shapes}

@@ -96,9 +96,7 @@ def gibbs(
         scale = scale[reading.space.coordinates(rest)]
         scale = np.diag(scale) if len(scale) <= MAX_DENSE else scale
     with progress("Gibbs", chains * (tune + draws), progressbar) as advance:
-        sweeps = sweep_chains(
-            steps, joint.rest(rest) if rest else None, starts, joint.cost, rng, advance
-        )
+        sweeps = sweep_chains(steps, joint.rest(rest) if rest else None, starts, rng, advance)
         if rest:
             stats = tuned_draws(sweeps, scale, tune, draws, target_accept)
             del stats["point"], stats["energy"]  # the other steps change the energy too

@@ -79,10 +79,16 @@ def take(arrays: Any, index: Any) -> Any:
     return jax.tree.map(lambda array: array[index], arrays)
 
 
+def cores() -> int:
+    """How many cores this process may use."""
+    return (
+        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    ) or 1
+
+
 def in_threads[Job, Result](work: Callable[[Job], Result], jobs: Iterable[Job]) -> Iterator[Result]:
     """Yield results in order. Few jobs are queued, so memory is bounded and Ctrl-C is prompt."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    workers = cores or 1
+    workers = cores()
     abandoned = threading.Event()
     pool = ThreadPoolExecutor(workers, initializer=setattr, initargs=(_thread, "flag", abandoned))
     queued: deque[Future[Result]] = deque()

@@ -6,7 +6,7 @@ and the groups are factored apart, so a draw takes time in proportion to their n
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,9 +15,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.scipy.linalg import solve_triangular
 from jax.tree_util import Partial
-from scipy import sparse
+from scipy import linalg, sparse
 
-from bayeswork.numerics.batching import Indices
+from bayeswork.numerics.batching import Indices, compiled
 from bayeswork.numerics.chains import key_of
 from bayeswork.numerics.conjugate import STATIC
 from bayeswork.numerics.objective import HESSIAN_CELLS
@@ -127,6 +127,62 @@ class Gaussian:
         pull = slope[self.shared] - jnp.einsum("gwi,gw->i", coupling, centres)
         root = _cholesky(precision)
         return (root, _solve(root, pull[:, None], "N")[:, 0]), (roots, centres, coupling)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Rotated:
+    """A Gaussian block that is independent along the columns of `basis`, whatever the state.
+
+    That is so in a regression, whose precision is a weighted sum of two fixed matrices. A draw
+    then needs no factorisation.
+    """
+
+    joint: Partial
+    basis: Any
+    inverse: Any
+    shapes: Shapes = field(metadata=STATIC)
+
+    def update(self, state: Any, seed: jax.Array) -> Any:
+        mean, precision = self._moments(state)
+        noise = jax.random.normal(key_of(seed), mean.shape)
+        return unflattened(self.shapes, self.basis @ (mean + noise / jnp.sqrt(precision)))
+
+    def parameters(self, state: Any) -> dict[str, jax.Array]:
+        return {"mu": self.basis @ self._moments(state)[0]}
+
+    def log_density(self, state: Any, values: Mapping[str, jax.Array]) -> Any:
+        mean, precision = self._moments(state)
+        flat = jnp.concatenate([values[name].ravel() for name, _ in self.shapes])
+        return -(precision * (self.inverse @ flat - mean) ** 2).sum() / 2
+
+    def _moments(self, state: Any) -> Any:
+        def total(along: jax.Array) -> Any:
+            return self.joint({**state, **unflattened(self.shapes, self.basis @ along)}).sum()
+
+        zeros = jnp.zeros(len(self.basis))
+        slope, curvature = jax.jvp(jax.grad(total), (zeros,), (zeros + 1,))
+        return -slope / curvature, -curvature
+
+
+def rotated(joint: Partial, shapes: Shapes, states: Sequence[Any]) -> Rotated | None:
+    """The basis that makes two states' precisions diagonal, if it does so for all the others'."""
+    precisions = np.array([_precision(joint, state, shapes=shapes) for state in states])
+    try:
+        basis = linalg.eigh(precisions[0], precisions[1])[1]
+    except (linalg.LinAlgError, ValueError):
+        return None
+    turned = basis.T @ precisions @ basis
+    with np.errstate(invalid="ignore"):
+        roots = np.sqrt(np.diagonal(turned, axis1=1, axis2=2))
+        left = np.abs(turned / roots[:, None] / roots[..., None] - np.eye(len(basis)))
+    return Rotated(joint, basis, basis.T @ precisions[1], shapes) if left.max() < 1e-9 else None
+
+
+@compiled
+def _precision(joint: Partial, state: Any, shapes: Shapes) -> Any:
+    zeros = jnp.zeros(sum(math.prod(shape) for _, shape in shapes))
+    return -jax.hessian(lambda x: joint({**state, **unflattened(shapes, x)}).sum())(zeros)
 
 
 def _cholesky(matrices: jax.Array) -> Any:

@@ -61,7 +61,7 @@ def nuts_chains(
 ) -> Chains:
     """Chains for `tuned_draws`, on the density that `terms(point, {})` sum to."""
     carries = [{"state": hmc.HMCState(start, np.float64(0), 0 * start)} for start in starts]
-    return Chains(_Nuts(terms), carries, rng, advance, stride=125)
+    return Chains(_Nuts(terms), carries, rng, advance)
 
 
 def tuned_draws(
@@ -80,7 +80,9 @@ def tuned_draws(
             settings = np.float64(target), np.float64(shortened)
             carry["tuning"] = Tuning(scale, _fresh_average(step_size), *settings)
         rows = chains.run(count)
-        step_sizes[:] = [np.exp(c["tuning"].average.log_step_size_avg) for c in chains.carries]
+        step_sizes[:] = [
+            np.exp(np.asarray(c["tuning"].average.log_step_size_avg)) for c in chains.carries
+        ]
         return rows
 
     *scale_windows, last_window = _windows(tune)

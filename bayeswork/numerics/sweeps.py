@@ -48,7 +48,6 @@ def sweep_chains(
     steps: Sequence[Step],
     rest: Rest | None,
     starts: Sequence[State],
-    cost: int,
     rng: np.random.Generator,
     advance: Callable[[int], None],
 ) -> Chains:
@@ -64,7 +63,6 @@ def sweep_chains(
         rng,
         advance,
         seeds=len(steps) + 1,
-        stride=int(np.clip(2**21 // cost, 4, 125 if rest or in_python else 1000)),
         in_python=in_python,
     )
 
