@@ -20,7 +20,7 @@ from bayeswork.graph.template import Outline, Template
 from bayeswork.lab.builders import builder_of
 from bayeswork.lab.truth import Data, World, python_lock, same
 from bayeswork.lab.wiring import Wiring, distorted
-from bayeswork.numerics.batching import Floats, Indices, stop_if_abandoned, take
+from bayeswork.numerics.batching import Floats, Indices, lanes_for, stop_if_abandoned, take
 from bayeswork.numerics.objective import Objective
 
 
@@ -42,6 +42,14 @@ class Reading:
         }
 
 
+class Wide(Objective):
+    """For thousands of small problems, whose time would go on calls rather than on arithmetic."""
+
+    def _run(self, kernel: Any, lanes: int, which: Indices, *arrays: Floats, **static: int) -> Any:
+        wide = lanes_for(self.cost * arrays[-1][0].size // arrays[0].shape[1], most=256)
+        return super()._run(kernel, max(lanes, 2 ** int(np.log2(wide))), which, *arrays, **static)
+
+
 @dataclass(frozen=True)
 class Batch:
     """Data sets that share a reading: their `positions`, and a row of `arguments` for each."""
@@ -52,7 +60,7 @@ class Batch:
 
     def likelihood(self) -> Objective:
         model = self.opened.model
-        return Objective(
+        return Wide(
             self.opened.loglik,
             len(model.likelihood_rows().of_term),
             replicated=self.arguments,
@@ -166,7 +174,8 @@ class Candidate:
         for batch in self.pose([first, *spliced])[0]:
             if batch.opened.model.space.shapes != self.opened.model.space.shapes:
                 return False
-            objective, count = batch.likelihood(), len(batch.positions)
+            with python_lock:
+                objective, count = batch.likelihood(), len(batch.positions)
             early = (np.arange(objective.length) < max(min(length, kept) // 4, 1))[None]
             masked = replace(objective, weights=early.astype(np.float32))
             totals += list(masked.values(np.tile(point, (count, 1)), np.arange(count)))

@@ -20,7 +20,7 @@ from bayeswork.lab.fitting import Fitter, One, posterior_draws
 from bayeswork.lab.truth import Data, Generate, Truth, as_truth, python_lock, world_of
 from bayeswork.methods.comparable import log_jacobians
 from bayeswork.methods.options import Potentials, Seed, require_count
-from bayeswork.numerics.batching import Floats, map_draws
+from bayeswork.numerics.batching import Floats, in_threads, map_draws
 from bayeswork.numerics.executors import Executor
 from bayeswork.numerics.information import PENALISED, penalty
 from bayeswork.present import tables
@@ -136,11 +136,13 @@ class _Work:
         draws: int,
     ) -> None:
         self.world, self._criteria, self._draws = world_of(truth, n, seed), criteria, draws
-        self._is_bayesian, self.fitters = bool(set(criteria) & set(BAYESIAN)), []
-        for name, model in models.items():
+        self._is_bayesian = bool(set(criteria) & set(BAYESIAN))
+
+        def prepared(name: str) -> Fitter:
             with study.about(name):
-                fitter = Fitter(Candidate(model, self.world, reading, self._is_bayesian))
-                if not fitter.carries_over:
+                with python_lock:
+                    candidate = Candidate(models[name], self.world, reading, self._is_bayesian)
+                if not (fitter := Fitter(candidate)).carries_over:
                     raise ModelError(
                         "It is shaped by its own data (centred, scaled, or with knots or terms "
                         "chosen from them), so its estimates mean something else in the model of "
@@ -148,7 +150,9 @@ class _Work:
                     )
                 if self._is_bayesian and fitter.model.rows.indivisible:
                     raise ModelError("WAIC and LOO need rows, but its likelihood is one term.")
-            self.fitters.append(fitter)
+            return fitter
+
+        self.fitters = list(in_threads(prepared, models))
         readings = {str(n): f.model for n, f in zip(models, self.fitters, strict=True)}
         log_jacobians(readings, {})  # refuses likelihoods of different observations
         self.block = 4 if self._is_bayesian else min(fitter.block for fitter in self.fitters)
@@ -168,7 +172,10 @@ class _Work:
             scores["train"][at], k[at] = -2 * fit.summit.value, model.space.size
             for name in set(PENALISED) & set(scores):
                 scores[name][at] = scores["train"][at] + penalty(name, k[at[0]], model.rows.n)
-            batches, reasons = fitter.candidate.pose([test[i] for i in at])
+            tests = (
+                test if len(at) == len(test) and (np.diff(at) > 0).all() else [test[i] for i in at]
+            )
+            batches, reasons = fitter.candidate.pose(tests)
             for i, reason in zip(at, reasons, strict=True):
                 causes[i] = reason
             posed: dict[int, Batch] = {}
@@ -201,7 +208,8 @@ class _Work:
     ) -> dict[str, float]:
         draws = posterior_draws(candidate, data, one.posed, self._draws, rng)[0]
         space = one.model.space
-        points = map_draws(space.unconstrain, {n: draws[n] for n in space.values}, space.size)
+        with python_lock:
+            points = map_draws(space.unconstrain, {n: draws[n] for n in space.values}, space.size)
 
         def by_unit(posed: Batch) -> Floats:
             units = posed.opened.model.rows.of_term

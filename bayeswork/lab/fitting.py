@@ -1,7 +1,7 @@
 """A candidate's maximum likelihood, its bootstrap and its posterior on each of many data sets."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -14,7 +14,7 @@ from bayeswork.graph.compiled import CompiledModel
 from bayeswork.graph.noncentred import centred_variables
 from bayeswork.graph.opened import at_arguments
 from bayeswork.graph.quantities import Draws, Quantities
-from bayeswork.lab.candidate import Batch, Candidate, first_sentence
+from bayeswork.lab.candidate import Batch, Candidate, Wide, first_sentence
 from bayeswork.lab.truth import Data, python_lock
 from bayeswork.methods.maximum import Maximum, maximise_likelihood
 from bayeswork.methods.nuts import nuts
@@ -44,7 +44,7 @@ class Fits:
     maximum: Maximum | None = None
 
     def __iter__(self) -> Iterator["One"]:
-        objective = self.batch.likelihood()
+        objective = Objective(**vars(self.batch.likelihood()))
         for i, position in enumerate(self.batch.positions.tolist()):
             stop_if_abandoned()
             own = self.maximum or Maximum(
@@ -68,15 +68,17 @@ class One:
     def quantities(self, names: Sequence[str]) -> Quantities:
         with python_lock:
             plain = self.model.quantities(names)
+            _ = plain.function, plain.space.constrain  # made while the lock is held
             return self.posed.opened.quantities_at(plain, self.posed.arguments)
 
     def replicates(self, resampler: Resampler, rng: np.random.Generator, draws: int) -> Refits:
         """The refits of a bootstrap that only weights the rows."""
         fitted, parts = Fitted(self.model, self.maximum), []
         refit, most = refitter_of(fitted), 4 * block_size(fitted)
+        original = Wide(**vars(self.maximum.objective))
         for first in range(0, draws, most):
             data = resampler.draw(rng, min(most, draws - first))
-            parts.append(refit(data.problems(self.model, self.maximum.objective), data.count))
+            parts.append(refit(data.problems(self.model, original), data.count))
         return Refits.joined(parts)
 
 
@@ -87,7 +89,10 @@ class Fitter:
     """
 
     def __init__(self, candidate: Candidate) -> None:
-        self.candidate, self.model = candidate, candidate.opened.model
+        with python_lock:  # the rest is mostly compiling, which other threads need not wait for
+            self.candidate, self.model = candidate, candidate.opened.model
+            _ = candidate.opened.loglik, self.model.space.edges, self.model.likelihood_rows()
+        self._basis: Floats | None = None
         self.start = self._common_start()
 
     @property
@@ -114,7 +119,8 @@ class Fitter:
                 continue
             count = len(batch.positions)
             starts = np.tile(self.start, (count, 1))
-            found = maximise(batch.likelihood(), starts, np.arange(count), self.model.space.bounded)
+            bounded = self.model.space.bounded
+            found = maximise(batch.likelihood(), starts, np.arange(count), bounded, self._basis)
             if (good := found.status <= Status.EDGE).any():
                 fits.append(Fits(batch[good], found[good], self.start))
             for position, status in zip(batch.positions[~good], found.status[~good], strict=True):
@@ -149,7 +155,7 @@ class Fitter:
             if len(batches) == 1:
                 one, count = batches[0].likelihood(), len(batches[0].positions)
                 terms = Partial(_total, one.terms, jax.device_put(one.replicated))
-                pooled = replace(one, terms=terms, replicated={}, overhead=cost * count)
+                pooled = Objective(terms, one.length, overhead=cost * count, edges=one.edges)
                 bounded = self.model.space.bounded
                 found = maximise(pooled, self.start[None], np.zeros(1, int), bounded)[0]
                 if found.status <= Status.EDGE:
@@ -177,6 +183,7 @@ class Fitter:
             if found.others or found.best.status == Status.STUCK:
                 return None
             if found.best.status <= Status.EDGE:
+                self._basis = found.best.basis if found.best.status == Status.INTERIOR else None
                 return np.where(found.best.culprits, feasible[0], found.best.point)
         return None
 
@@ -210,6 +217,7 @@ def posterior_draws(
     with python_lock:
         terms, bounded = at_arguments(posed.opened.log_posterior, posed.arguments), space.bounded
         length = jax.eval_shape(terms, space.start, {}).size
+        _ = space.constrain, space.units
         objective = Objective(terms, length, edges=space.edges)
     tried = candidate_starts(space.start, space.units)[:64]
     values = objective.values(tried, np.zeros(len(tried), int))

@@ -58,6 +58,7 @@ def predictor_of(
     [name] = fitter.model.responses
     mean = fitter.candidate.opened.mean(name, fitter.model.space.values) if quick else None
     batches = fitter.candidate.pose(points)[0] if mean else []
+    _ = fitter.model.space.constrain  # made now, not in the jobs' threads
     slow = _OneByOne(fitter.candidate, draws, response, points)
     if mean and len(batches) == 1 and len(batches[0].positions) == len(points):
         return _Batched(fitter, draws, mean, batches[0].arguments, slow)

@@ -83,6 +83,16 @@ def as_truth(truth: Any) -> Truth | Generate:
     return truth  # type: ignore[no-any-return]
 
 
+class DataSets(list[Data]):
+    """Data sets that several models read, so each column is stacked only once."""
+
+    @cached_property
+    def stacked(self) -> dict[str, NDArray[Any]]:
+        """The columns that have one shape throughout, with the data sets on a new first axis."""
+        alike = [name for name in self[0] if len({each[name].shape for each in self}) == 1]
+        return {name: np.array([each[name] for each in self]) for name in alike}
+
+
 class World:
     """Draws data sets of one size."""
 
@@ -134,7 +144,7 @@ class FunctionWorld(World):
 
     def draw(self, rng: np.random.Generator, count: int) -> list[Data]:
         with python_lock:
-            return [_columns(self._generate(rng, self.n)) for _ in range(count)]
+            return DataSets(_columns(self._generate(rng, self.n)) for _ in range(count))
 
     def for_user(self, data: Data) -> Any:
         if not isinstance(self._example, pd.DataFrame):
@@ -189,10 +199,10 @@ class ModelWorld(World):
             inputs = self.truth.inputs
             given = [_columns(inputs(rng, self.n)) for _ in range(count)] if inputs else [{}]
             drawn = self._simulator.draw(rng, self._at(self._needs, given), count)
-        return [
+        return DataSets(
             self._fixed | given[i % len(given)] | {name: y[i] for name, y in drawn.items()}
             for i in range(count)
-        ]
+        )
 
     def mean(self, datasets: Sequence[Data]) -> Floats:
         """The response's true mean in each row of each data set."""

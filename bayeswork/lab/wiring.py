@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from bayeswork.lab.truth import Data, same
+from bayeswork.lab.truth import Data, DataSets, same
 
 #: A column of the data: its array's name, and its place if the array is a matrix.
 type Column = tuple[str, int]
@@ -49,15 +49,15 @@ class Wiring:
 
     def feed(self, datasets: Sequence[Data]) -> Data | None:
         """The arguments for each data set; None if one is unlike those the wiring came from."""
-        count, columns = len(datasets), {}
+        count = len(datasets)
+        stacked = (datasets if isinstance(datasets, DataSets) else DataSets(datasets)).stacked
         for name, example in self.example.items():
-            if name not in self.varying:
-                if not all(same(example, each[name]) for each in datasets):
-                    return None
-            elif any(each[name].shape != example.shape for each in datasets):
+            expected = np.broadcast_to(example, (count, *example.shape))
+            if name not in stacked or stacked[name].shape != expected.shape:
                 return None
-        for name in {name for places in self.sources.values() for name, _ in places.values()}:
-            columns[name] = _by_column([each[name] for each in datasets])
+            if name not in self.varying and not same(expected, stacked[name]):
+                return None
+        columns = {name: _by_column(each) for name, each in stacked.items()}
         arguments = {}
         for name, example in self.arguments.items():
             arguments[name] = np.repeat(example[None], count, axis=0)
@@ -70,9 +70,9 @@ class Wiring:
         return arguments
 
 
-def _by_column(arrays: Sequence[NDArray[Any]]) -> NDArray[Any]:
+def _by_column(arrays: Any) -> NDArray[Any]:
     """Axes (column, data set, row)."""
-    stacked = np.array(arrays)
+    stacked = np.asarray(arrays)
     return np.moveaxis(stacked.reshape(len(arrays), len(np.atleast_1d(arrays[0])), -1), -1, 0)
 
 
