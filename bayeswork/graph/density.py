@@ -7,8 +7,10 @@ import pymc as pm
 import pytensor.tensor as pt
 from numpy.typing import NDArray
 from pymc.logprob.abstract import MeasurableOp
+from pymc.logprob.utils import CheckParameterValue
 from pymc.pytensorf import rvs_in_graph
 from pytensor.graph import ancestors
+from pytensor.graph.traversal import toposort
 
 from bayeswork.errors import ModelError
 from bayeswork.graph.interpret import evaluate, python_function, without_compilers
@@ -37,8 +39,16 @@ class Density:
         #: How many trailing axes make up one value: 1 for a multivariate distribution.
         self.value_axes = value.ndim - graph.ndim
         self._function = python_function([value], [graph])
+        self._require_valid(pm.logp(rv, pt.zeros(self.shape, self._dtype)))
         self._simulator = Simulator({"rv": rv}, {"rv": self.shape})
         self._arguments = [each[None] for each in evaluate(self._simulator.arguments)]
+
+    @staticmethod
+    def _require_valid(graph: Any) -> None:
+        """Compiling turns PyMC's checks into -inf, which would pass for an empty support."""
+        for node in toposort([graph]):
+            if isinstance(node.op, CheckParameterValue) and not all(evaluate(node.inputs[1:])):
+                raise ModelError(f"The distribution's parameters are invalid: {node.op.msg}.")
 
     def log(self, values: NDArray[Any]) -> NDArray[np.float64]:
         """The log density. Values may have more axes than `shape`, and are broadcast against it."""

@@ -12,14 +12,16 @@ import pytensor.tensor as pt
 from jax.tree_util import Partial
 from pymc.distributions.transforms import Ordered, SumTo1
 from pytensor.graph import ancestors
+from pytensor.tensor.random.op import RandomVariable
 
 from bayeswork.errors import ModelError
 from bayeswork.graph.compiled import CompiledModel, flat
 from bayeswork.graph.families import distribution, mean_of
+from bayeswork.graph.interpret import evaluate
 from bayeswork.graph.marginal import marginal_of
 from bayeswork.graph.quantities import Lifted, Quantities
 from bayeswork.graph.simulator import Simulator
-from bayeswork.graph.snapshot import substitute
+from bayeswork.graph.snapshot import Snapshot, substitute
 from bayeswork.graph.to_jax import to_jax
 
 
@@ -140,7 +142,14 @@ def response_at(model: CompiledModel, values: Mapping[str, Any]) -> Any:
         snapshot.values[each]: pt.constant(np.asarray(value, snapshot.values[each].dtype))
         for each, value in values.items()
     }
-    return substitute({name: distribution(snapshot, name)}, known)[name]
+    rv = substitute({name: distribution(snapshot, name)}, known)[name]
+    op = rv.owner.op
+    # Without its size, rows that share their parameters are one distribution.
+    return (
+        op.make_node(rv.owner.inputs[0], None, *op.dist_params(rv.owner)).outputs[1]
+        if isinstance(op, RandomVariable)
+        else rv
+    )
 
 
 def reshaped_priors(model: pm.Model) -> list[str]:
@@ -152,3 +161,12 @@ def reshaped_priors(model: pm.Model) -> list[str]:
 
     cut = [rv for rv in model.free_RVs if cuts(model.rvs_to_transforms[rv])]
     return [each.name for each in [*model.potentials, *cut]]
+
+
+def is_outside(snapshot: Snapshot, name: str, values: Mapping[str, Any]) -> bool:
+    """Whether a free variable's value lies beyond the ends of its range, and not just on one."""
+    forward = snapshot.transforms[name].forward(
+        snapshot.values[name], *snapshot.transform_inputs(name)
+    )
+    known = {snapshot.values[each]: pt.constant(value) for each, value in values.items()}
+    return bool(np.isnan(evaluate(substitute({name: forward}, known).values())[0]).any())

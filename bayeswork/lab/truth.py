@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from bayeswork.errors import ModelError, listed, nearest
 from bayeswork.graph.compiled import as_pymc, read
-from bayeswork.graph.opened import Opened
+from bayeswork.graph.opened import Opened, is_outside
 from bayeswork.graph.with_data import containers, held_covariates, with_data
 from bayeswork.methods.maximum import maximise_likelihood
 from bayeswork.methods.options import Potentials, require_count
@@ -64,6 +64,14 @@ class Truth:
         if missing := [n for n in initial if n not in given and n not in reading.latent]:
             raise ModelError(f"The truth needs a value for {listed(missing)}.", missing)
         values = {n: _like(n, given[n], example) for n, example in initial.items() if n in given}
+        try:
+            reading.space.start_from(values)
+        except ModelError as error:  # a value on an edge, such as tau = 0, is still a truth
+            at = reading.snapshot.initial | values
+            if outside := [n for n in error.variables if is_outside(reading.snapshot, n, at)]:
+                raise ModelError(
+                    f"The true {listed(outside)} is outside its prior's support.", outside
+                ) from error
         return Truth(model, values, inputs=self.inputs, potentials=self.potentials)
 
 

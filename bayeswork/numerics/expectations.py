@@ -11,7 +11,8 @@ from scipy.integrate import tanhsinh
 
 from bayeswork.numerics.batching import Floats, Mask
 
-PILOT_DRAWS = 2000
+#: Draws that show where a distribution lies, and the most elements that quadrature takes on.
+PILOT_DRAWS, MAX_ELEMENTS = 2000, 2000
 #: The most terms of a sum, and the most probability that a sum or a quadrature may miss.
 MAX_TERMS, MISSED = 2**22, 1e-7
 
@@ -57,14 +58,16 @@ def expectation(
 ) -> Expectation | None:
     """By the exact method that suits, or else by Monte Carlo. None if `method` does not suit."""
     exact = "sum" if f.p.is_discrete else "quadrature"
-    own, others = (f.draws(each, rng, PILOT_DRAWS) for each in (f.p, f.q))
+    # The mean over a very long array needs few draws of each element.
+    share = min(MAX_ELEMENTS / max(np.prod(f.shape), 1), 1)
+    own, others = (f.draws(each, rng, max(int(share * PILOT_DRAWS), 20)) for each in (f.p, f.q))
     infinite = _surely_infinite(f, own, others)
     found = None
-    if method in (None, exact) and not f.p.value_axes:
+    if method in (None, exact) and not f.p.value_axes and share == 1:
         with np.errstate(all="ignore"):
             found = _summed(f, own) if f.p.is_discrete else _integrated(f, own, others)
     if found is None and method in (None, "monte carlo"):
-        found = _simulated(f, draws, rng)
+        found = _simulated(f, max(int(share * draws), min(draws, 20)), rng)
     if found is None:
         return None
     infinite = infinite | (found.value == np.inf)
@@ -88,7 +91,9 @@ def _surely_infinite(f: Integrand, own: NDArray[Any], others: NDArray[Any]) -> M
         ordered = np.sort(own, axis=0)
         atoms = np.where(ordered[5:] == ordered[:-5], ordered[5:], np.nan)
         for atom in (np.fmin.reduce(atoms), np.fmax.reduce(atoms)):
-            infinite |= ~np.isnan(atom) & (others != atom).all(axis=0) & (np.abs(atom) > 1e-300)
+            # A spike's draws round to its end too, but there its density is not finite.
+            is_atom = ~np.isnan(atom) & np.isfinite(f.at(np.nan_to_num(atom)[None])[0][0])
+            infinite |= is_atom & (others != atom).all(axis=0)
         # An integral converges only if x p(x) f(x) dies away, towards infinity or an end at 0.
         scale = np.abs(own).mean(axis=0)
         for end, side in ((low, -1), (high, 1)):
@@ -173,7 +178,7 @@ def _integrated(f: Integrand, own: Floats, others: Floats) -> Expectation | None
     (mass, value), error = found.integral.sum(axis=1), np.nan_to_num(found.error[1]).sum(axis=0)
     if not (np.abs(mass - 1) < 100 * MISSED).all() or np.isnan(value).any():  # atoms, or a spike
         return None
-    return Expectation(value, error + np.abs(mass - 1) * (1 + np.abs(value)), "quadrature")
+    return Expectation(value / mass, error + np.abs(mass - 1) * (1 + np.abs(value)), "quadrature")
 
 
 def _simulated(f: Integrand, draws: int, rng: np.random.Generator) -> Expectation:
