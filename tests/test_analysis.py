@@ -1,3 +1,7 @@
+import gc
+import weakref
+
+import jax
 import numpy as np
 import pymc as pm
 import pytest
@@ -86,3 +90,23 @@ def test_names_stay_text_in_every_view():
 )
 def test_numbers_are_shown_to_the_digits_of_their_error(value, error, text):
     assert number(value, error) == text
+
+
+def test_new_data_of_the_same_shape_compile_nothing_and_old_models_are_freed():
+    events, models = [], weakref.WeakSet()
+
+    def listen(event, seconds, **details):
+        events.append(event)
+
+    for seed in range(2):
+        x, noise = np.random.default_rng(seed).normal(size=(2, 500))
+        models.add(model := regression(with_intercept(x), x + noise))
+        events.clear()
+        jax.monitoring.register_event_duration_secs_listener(listen)
+        bw.analyze(model, draws=200, bootstrap_draws=200, random_seed=0)
+        jax.monitoring.unregister_event_duration_listener(listen)
+        assert any("compile" in event for event in events)  # the listener hears tracing, at least
+    assert not [event for event in events if "backend_compile" in event]
+    del model
+    gc.collect()
+    assert not models

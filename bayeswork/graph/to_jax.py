@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 from pytensor.compile.mode import JAX
@@ -55,7 +54,7 @@ def to_jax(inputs: Sequence[Any], outputs: Any) -> Partial:
     flat_inputs = jax.tree.leaves(inputs)
     flat_outputs, structure = jax.tree.flatten(outputs)
     traced = _trace(flat_inputs, flat_outputs)
-    data = [jnp.asarray(np.asarray(array)) for array in traced.consts]
+    data = jax.device_put([np.asarray(array) for array in traced.consts])
 
     def without_data(*arguments: Any) -> Any:
         return jax.core.eval_jaxpr(traced.jaxpr, arguments[: len(data)], *arguments[len(data) :])
@@ -80,7 +79,7 @@ def _trace(inputs: Sequence[Any], outputs: Sequence[Any]) -> Any:
     in2out(check_row_by_row).rewrite(graph)
     with without_compilers():
         JAX.optimizer.rewrite(graph)  # among much else, makes log(sigmoid(x)) stable
-    function = fgraph_to_python(graph, convert, type_conversion_fn=jax_typify)
+    function = fgraph_to_python(graph, convert, type_conversion_fn=_as_jax)
     try:
         return jax.make_jaxpr(function)(*map(_abstract, inputs))
     except UNTRACEABLE as error:
@@ -88,6 +87,12 @@ def _trace(inputs: Sequence[Any], outputs: Sequence[Any]) -> Any:
             "The shape of some array in the model depends on a parameter's value, which JAX "
             "cannot compile. Select with pm.math.where instead of a mask or a slice."
         ) from error
+
+
+def _as_jax(data: Any, **context: Any) -> Any:
+    """PyTensor's own conversion compiles a small program for each shape of array."""
+    is_array = isinstance(data, np.ndarray) and data.ndim
+    return jax.device_put(data, may_alias=False) if is_array else jax_typify(data, **context)
 
 
 def _abstract(variable: Any) -> jax.ShapeDtypeStruct:
