@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from bayeswork.assess.criteria import loo, waic
     from bayeswork.assess.nested import lrt
     from bayeswork.assess.predictive import PredictiveCheck
-    from bayeswork.assess.race import race
+    from bayeswork.assess.race import Race, race
     from bayeswork.formulas import formula
     from bayeswork.loading import load
     from bayeswork.methods.bagging import bag
@@ -48,6 +48,7 @@ __all__ = [
     "ModelError",
     "Prediction",
     "PredictiveCheck",
+    "Race",
     "analyze",
     "bag",
     "bootstrap",
@@ -89,6 +90,7 @@ _HOMES = {
     "loo": "assess.criteria",
     "mle": "methods.mle",
     "nuts": "methods.nuts",
+    "Race": "assess.race",
     "race": "assess.race",
     "waic": "assess.criteria",
 }
