@@ -403,12 +403,13 @@ def test_a_hierarchy_draws_its_effects_afresh_and_integrates_them_out():
 @pytest.mark.slow
 def test_a_kinked_likelihood_is_searched_afresh_for_each_data_set():
     with pm.Model() as model:
-        pm.Laplace("y", pm.Normal("mu"), 1, observed=np.zeros(7))
+        pm.Laplace("y", pm.Normal("mu"), pm.HalfNormal("b"), observed=np.zeros(7))
     study = lab.deviance(
         model, lambda rng, n: {"y": rng.normal(size=n)}, n=7, simulations=3, random_seed=0
     )
     y, new = (stream((0, 0, 3), 7, i).normal(size=(3, 7)) for i in (0, 1))
-    fitted = stats.laplace(np.median(y, axis=1, keepdims=True))
+    median = np.median(y, axis=1, keepdims=True)
+    fitted = stats.laplace(median, np.abs(y - median).mean(axis=1, keepdims=True))
     np.testing.assert_allclose(
         study.runs["test"][0, :, 0], -2 * fitted.logpdf(new).sum(axis=1), rtol=1e-4
     )

@@ -89,6 +89,7 @@ def test_bad_arguments_are_named():
         lab.entropy(Normal(), method="sum")
 
 
+@pytest.mark.slow
 def test_the_mle_of_a_wrong_model_converges_to_the_closest_member():
     """The lognormal that is closest to a gamma has the mean and SD of its log."""
     truth, rng = pm.Gamma.dist(3, 2), np.random.default_rng(1)

@@ -46,8 +46,8 @@ def with_data(model: pm.Model, data: Mapping[str, NDArray[Any]]) -> pm.Model:
         outputs = node.clone_with_new_inputs(inputs, strict=False).outputs
         for old, output in zip(node.outputs, outputs, strict=True):
             new.setdefault(old, output)
-            if old in model.observed_RVs and old.name in arrays:
-                shape = arrays[old.name].shape
+            shape = arrays[old.name].shape if old.name in arrays else None
+            if old in model.observed_RVs and shape is not None and shape != old.type.shape:
                 new[old] = change_dist_size(output, shape[: len(shape) - node.op.ndim_supp])
 
     for name, old in model.named_vars.items():

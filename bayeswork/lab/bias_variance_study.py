@@ -145,7 +145,7 @@ def bias_variance(
 def _parts(count: Floats, error: Floats, square: Floats) -> tuple[Floats, Floats]:
     """Unbiased estimates of the squared bias, which can so fall below zero, and the variance."""
     with np.errstate(all="ignore"):
-        variance = (square - error**2 / count) / (count - 1)
+        variance = (square - error**2 / count) / np.where(count > 1, count - 1, np.nan)
         return (error / count) ** 2 - variance / count, variance
 
 

@@ -21,7 +21,7 @@ def by_name(models: Any) -> dict[str, Any]:
     """One model, a list of them, or a dict, as a dict."""
     if not isinstance(models, Mapping):
         listing = models if isinstance(models, list | tuple) else [models]
-        models = {m if isinstance(m, str) else f"model {i}": m for i, m in enumerate(listing, 1)}
+        models = {m if isinstance(m, str) else str(i): m for i, m in enumerate(listing, 1)}
     if not models:
         raise ValueError("There are no models to study.")
     return dict(models)

@@ -117,9 +117,7 @@ class Candidate:
         """The batches, and for each data set that is in none, why not."""
         causes = [""] * len(datasets)
         fed = self._wiring and self._wiring.feed(datasets)
-        if fed and self._keeps_groups(fed):
-            if not self._is_plain:
-                self._spot_check(datasets[-1], take(fed, -1))
+        if fed and self._keeps_groups(fed) and self._confirms(datasets[-1], take(fed, -1)):
             return [Batch(self.opened, np.arange(len(datasets)), fed)], causes
 
         batches, shared = [], {}
@@ -201,19 +199,23 @@ class Candidate:
             for name in lifted
         )
 
-    def _spot_check(self, data: Data, fed: Data) -> None:
+    def _confirms(self, data: Data, fed: Data) -> bool:
+        """Whether building a user's model gives what was fed. False if it cannot be built."""
+        if self._is_plain:
+            return True
         with python_lock:
             try:
                 built = self._arguments(Outline(self.build(data)))
             except Exception:
-                built = None
+                return False
         if built is None or not all(same(built[name], fed[name]) for name in self._needed):
             raise ModelError(
                 "The function treats some data sets differently from the first few, so the data "
                 "cannot be fed straight into one model. Pass rebuild=True."
             )
+        return True
 
 
 def first_sentence(error: Exception) -> str:
     """An error's cause, short enough to count failures by."""
-    return str(error).split(". ")[0].removesuffix(".")
+    return f"the error '{str(error).split('. ')[0].removesuffix('.')}'"

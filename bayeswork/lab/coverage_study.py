@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from bayeswork.errors import BayesworkError, EstimationError, Finding, ModelError, listed
+from bayeswork.errors import BayesworkError, Finding, ModelError, listed
 from bayeswork.lab import study
 from bayeswork.lab.candidate import Candidate, Reading, first_sentence
 from bayeswork.lab.fitting import Fitter
@@ -234,7 +234,7 @@ class _Work:
             column = methods.index(method)
             try:
                 answer = compute()
-            except EstimationError as error:
+            except BayesworkError as error:
                 causes[i, column] = first_sentence(error)
                 return
             for name, values in zip(
@@ -246,9 +246,7 @@ class _Work:
                     spreads[i, :, column] = answer.spread() - answer.estimate[:, None]
             divergences[i] += answer.divergences
             if np.isnan(answer.limits).any():
-                causes[i, column] = (
-                    "no interval for some parameter (on an edge, or replicates fail)"
-                )
+                causes[i, column] = "no interval for some parameter, as for one on an edge"
 
         def fits_layout(opened: Any) -> bool:
             try:

@@ -167,7 +167,7 @@ class AroundFit:
         if fitted.model.is_mixture:  # the others' labels mean nothing once a component is lost
             refits.slack[:] = 0
         if len(usable := np.flatnonzero(is_usable(refits))) < 2:
-            raise EstimationError("almost no replicate that has an estimate")
+            raise EstimationError("Almost no replicate has an estimate.")
         solved = Solved(fitted, usable, aligned(fitted, refits[usable]))
         values = unwrapped(self._quantities, solved.values(self._quantities), self.estimate).T
         too_few = (~np.isnan(values)).sum(axis=1) < draws * (

@@ -92,7 +92,7 @@ class _Estimator:
                 )
                 fit: Any = fits.bagged(self.draws, None, False) if self.draws else fits.original
             except (ValueError, ArithmeticError, BayesworkError) as error:
-                found.append(f"{type(error).__name__}: {first_sentence(error)}")
+                found.append(first_sentence(error))
                 continue
             # A classifier's estimate of the mean is its expected class.
             has_chances = fits.classes is not None and hasattr(fit, "predict_proba")
