@@ -16,32 +16,21 @@ from bayeswork.methods import reporting
 from bayeswork.methods.bagging import fitted_means, is_estimator, refuse_others
 from bayeswork.methods.bootstrap import replicate
 from bayeswork.methods.estimators import Ensemble
-from bayeswork.methods.losses import Loss, loss_function
+from bayeswork.methods.losses import Chosen, Loss, loss_function
 from bayeswork.methods.options import Seed, VarNames, require_count
 from bayeswork.methods.refitting import Refitting
 from bayeswork.methods.resampling import Scheme
-from bayeswork.numerics.batching import Floats, take
+from bayeswork.numerics.batching import take
 from bayeswork.numerics.executors import Executor
 from bayeswork.results import Fit
 from bayeswork.source import Part, Source
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class BumpedFit(Fit):
+class BumpedFit(Fit, Chosen):
     """One chosen estimate. It has no standard errors or intervals."""
 
-    #: Each fit's total loss on the original data, the original fit's first.
-    losses: Floats
-
     INTERVALS = ("none",)
-
-    @property
-    def loss(self) -> float:
-        return float(np.nanmin(self.losses))
-
-    @property
-    def original_loss(self) -> float:
-        return float(self.losses[0])
 
     def headline(self) -> str:
         return (

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from bayeswork.errors import EstimationError, Finding, ModelError, listed
-from bayeswork.methods.losses import Loss, loss_function
+from bayeswork.methods.losses import Chosen, Loss, loss_function
 from bayeswork.methods.resampling import Scheme
 from bayeswork.methods.units import units_of_table
 from bayeswork.numerics.batching import Floats, Indices, stop_if_abandoned
@@ -55,21 +55,11 @@ class BaggedEstimator(Displayed):
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class BumpedEstimator(Displayed):
+class BumpedEstimator(Displayed, Chosen):
     """The one fit, of the original and those to resamples, that does best on the original data."""
 
     estimator: Any
-    #: Each fit's total loss on the original data, the original fit's first; NaN where one failed.
-    losses: Floats
     findings: list[Finding]
-
-    @property
-    def loss(self) -> float:
-        return float(np.nanmin(self.losses))
-
-    @property
-    def original_loss(self) -> float:
-        return float(self.losses[0])
 
     def predict(self, X: Any) -> Any:
         return self.estimator.predict(X)

@@ -1,6 +1,7 @@
 """The losses by which bagging is judged and bumping chooses."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,22 @@ LOSSES: dict[str, Callable[[Any, Any], Any]] = {
     "absolute": lambda y, predicted: np.abs(np.subtract(y, predicted, dtype=float)),
     "misclassified": lambda y, predicted: y != predicted,
 }
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Chosen:
+    """The fit with the least loss."""
+
+    #: Each fit's total loss on the original data, the original fit's first; NaN where one failed.
+    losses: Floats
+
+    @property
+    def loss(self) -> float:
+        return float(np.nanmin(self.losses))
+
+    @property
+    def original_loss(self) -> float:
+        return float(self.losses[0])
 
 
 def _most_probable_is_wrong(y: Any, means: Floats) -> Any:
