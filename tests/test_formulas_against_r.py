@@ -3,12 +3,13 @@
 import json
 import shlex
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 from click.testing import CliRunner
 
-from bayeswork import cli
+from bayeswork import ModelError, cli
 from cases import ANSWERS
 
 ROOT = Path(__file__).parents[1]
@@ -34,7 +35,9 @@ QUICK = ("cars_lm", "birthwt_logistic")
 @pytest.mark.parametrize(
     "case", [pytest.param(c, marks=[pytest.mark.slow] * (c not in QUICK)) for c in COMMANDS]
 )
-def test_the_command_line_matches_r(case):
+def test_the_command_line_matches_r(case, monkeypatch):
+    # The predictive check has its own tests, and would take most of the time here.
+    monkeypatch.setattr("bayeswork.analysis.check_fit", Mock(side_effect=ModelError("Skipped.")))
     answer = ANSWERS[case]
     folders = (ROOT / "models", ROOT / "tests" / "reference")
     data = next(path for folder in folders if (path := folder / answer["data"]).exists())
