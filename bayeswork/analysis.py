@@ -267,7 +267,7 @@ def analyze(
     )
     scored = posterior and attempt("WAIC or LOO", lambda: criteria.by_unit(posterior))
     scores = criteria.score(scored, rng=np.random.default_rng(streams["loo"])) if scored else None
-    findings += disagreements(fits, errors, scores)
+    findings += disagreements(fits, errors, scores, bool(checked and checked.findings))
     findings += checked.findings if checked else []
     findings += scores.findings if scores else []
     if scored and "mle" in fits and scored.unit != fits["mle"].unit:

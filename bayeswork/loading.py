@@ -65,6 +65,11 @@ def _with_model(fit: Fit, model: pm.Model, reading: CompiledModel, analysis: Ana
         _require(np.isclose(again.loglik, fit.loglik, 1e-9, 1e-5), "its likelihood differs")
         return replace(fit, source=again.source, around=again.around)
     if isinstance(fit, BootstrapFit):
+        table = mle(model, **options).summary()
+        gaps = abs(table["estimate"] - fit.summary()["estimate"])
+        _require(
+            not (gaps > 1e-4 * table["se"].fillna(abs(table["estimate"]))).any(), "its MLE differs"
+        )
         options |= {"kind": fit.kind, "draws": fit.draws}
         rerun: Any = Deferred(lambda: bootstrap(model, **options))
         source: Any = Deferred(lambda: rerun.source)

@@ -90,3 +90,11 @@ def test_one_odd_group_shows_only_among_new_groups():
         }
         assert shares["same"]["y", "most extreme group mean"] > 0.05
         assert shares["new"]["y", "most extreme group mean"] < 0.005
+
+
+def test_columns_fitted_as_independent_are_found_correlated():
+    y = np.random.default_rng(0).multivariate_normal([0, 5], [[1, 0.7], [0.7, 1]], 60)
+    with pm.Model(coords={"site/plot": ["a", "b"]}) as model:
+        pm.Normal("y", pm.Normal("mu", dims="site/plot"), 1, observed=y)
+    [finding] = bw.check(bw.mle(model), random_seed=0).findings
+    assert "residual correlation" in finding.message

@@ -99,6 +99,22 @@ def test_a_declared_transformation_brings_its_jacobian():
     table = bw.compare(models, methods="mle", transformed={"log y": np.log}).summary()
     close(table["aic"], [7.025264, 12.524516])
 
+    def standard(y):
+        return (y - y.mean()) / y.std(ddof=1)
+
+    models = {"y": line(), "z": line(y=standard(LINE_Y))}
+    close(bw.compare(models, methods="mle", transformed={"z": standard}).summary()["aic"], 7.025264)
+
+
+def test_a_criterion_that_one_model_alone_has_prefers_nothing(comparison):
+    fits = {
+        "mle only": comparison.fits["degree 1"]["mle"],
+        "posterior only": comparison.fits["degree 0"]["nuts"],
+    }
+    mixed = bw.compare(fits)
+    assert mixed.summary().filter(regex="^(weight|d)_").isna().all(axis=None)
+    assert "best_model" not in codes(mixed)
+
 
 def test_other_rows_or_another_measure_are_refused():
     def model_of(family, observed, *arguments):

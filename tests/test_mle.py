@@ -405,3 +405,10 @@ def test_a_step_function_has_no_delta_method_error():
     fit = bw.mle(model)
     close([fit.estimate["above"], fit.se["above"]], [1, np.nan])
     assert codes(fit) == ["step_function"]
+
+
+def test_a_kink_is_never_taken_for_separation():
+    y = np.random.default_rng([0, 1, 7, 0]).normal(size=7)
+    with pm.Model() as median:
+        pm.Laplace("y", pm.Normal("mu"), 1, observed=y)
+    assert bw.mle(median).estimate["mu"] == pytest.approx(np.median(y))

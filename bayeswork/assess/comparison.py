@@ -14,12 +14,12 @@ from numpy.typing import ArrayLike
 from scipy.special import softmax
 
 from bayeswork.assess import criteria, validation
-from bayeswork.assess.comparison_result import CRITERIA, Comparison
+from bayeswork.assess.comparison_result import CRITERIA, Comparison, stacked_by
 from bayeswork.assess.provenance import as_integer, text_of
 from bayeswork.errors import BayesworkError, EstimationError, Finding, ModelError, listed
 from bayeswork.graph.compiled import CompiledModel, as_pymc, read
 from bayeswork.graph.marginal import marginal_of
-from bayeswork.methods.comparable import Transformation, log_jacobians
+from bayeswork.methods.comparable import Transformation, log_jacobians, on_same_rows
 from bayeswork.methods.gibbs import gibbs
 from bayeswork.methods.mle import mle
 from bayeswork.methods.nuts import nuts
@@ -79,10 +79,7 @@ def compare(
     if folds not in (None, "loo"):
         require_count("folds", folds, 2)
     models = {name: as_pymc(each) for name, each in models.items()}
-    if any(getattr(each, "recipe", None) for each in models.values()):
-        from bayeswork.formulas import on_same_rows  # Bambi is slow to import
-
-        models = on_same_rows(models)
+    models = on_same_rows(models)
     entries = {str(name): _entry(each, potentials) for name, each in models.items()}
     jacobians = log_jacobians({name: e.model for name, e in entries.items()}, transformed or {})
     rng = np.random.default_rng(seed := as_integer(random_seed))
@@ -101,6 +98,13 @@ def compare(
             _score_posterior(entry, entry.posterior, units, rng)
         _move_to_scale(entry, jacobian, units)
     table = _table(entries)
+    if opaque := [n for n, e in entries.items() if "likelihood" in e.model.roles.values()]:
+        message = (
+            f"A Potential holds the likelihood of {listed(opaque)}, so its data cannot be seen. "
+            "This comparison is valid only if every model is a full density of the same values, "
+            "on the same scale."
+        )
+        findings.append(Finding("data_not_checked", (), message))
     return Comparison(
         table=table,
         unit=unit,
@@ -109,7 +113,7 @@ def compare(
             for name, entry in entries.items()
         },
         transformed=list(jacobians),
-        findings=_verdict(table) + findings + _named_findings(entries),
+        findings=([] if opaque else _verdict(table)) + findings + _named_findings(entries),
         model_texts={str(name): text_of(each) for name, each in models.items()},
         random_seed=seed,
     )
@@ -192,7 +196,9 @@ def _score_likelihood(
     entry.by_unit |= {"tic": deviances + 2 * penalties, "cv": held_out}
     entry.totals |= {name: entry.by_unit[name].sum() for name in ("tic", "cv")}
     entry.totals |= {"p_tic": penalties.sum(), "p_cv": (held_out - deviances).sum() / 2}
-    if undecided := int(np.isnan(held_out).sum()):
+    if fitted.maximum.is_cliff or fitted.model.space.discrete:
+        entry.findings.append(validation.IRREGULAR)
+    elif undecided := int(np.isnan(held_out).sum()):
         message = (
             f"There is no cross-validated deviance: for {undecided} of {count} units, the other "
             "folds give no MLE that could predict them, as when a level has only one row."
@@ -235,16 +241,17 @@ def _table(entries: Mapping[str, _Entry]) -> pd.DataFrame:
 
     for name in CRITERIA:
         parts = {model: entry.by_unit.get(name, np.nan) for model, entry in entries.items()}
+        ranked = table[name] if table[name].count() > 1 else np.nan * table[name]
         best = parts[table[name].fillna(np.inf).idxmin()]
         table[f"se_{name}"] = [error(each) for each in parts.values()]
-        table[f"d_{name}"] = table[name] - table[name].min()
-        table[f"dse_{name}"] = [error(each - best) for each in parts.values()]
+        table[f"d_{name}"] = ranked - ranked.min()
+        table[f"dse_{name}"] = 0 * ranked + [error(each - best) for each in parts.values()]
     for name in PENALISED:
         known = table[name].dropna()
         table[f"weight_{name}"] = pd.Series(
-            softmax(-known / 2) if len(known) else [], known.index, float
+            softmax(-known / 2) if len(known) > 1 else np.nan, known.index, float
         )
-    table["weight_stacking"] = _stacking(entries, "loo" if table["loo"].notna().any() else "cv")
+    table["weight_stacking"] = _stacking(entries, stacked_by(table))
     return table
 
 
@@ -266,7 +273,7 @@ def _stacking(entries: Mapping[str, _Entry], criterion: str) -> pd.Series:
         if np.isfinite(elpd := -entry.by_unit.get(criterion, np.array(np.nan)) / 2).all()
     }
     if len(results) < 2:
-        return pd.Series(1.0, list(results))
+        return pd.Series(np.nan, list(entries))
     # The weights ignore what all models share, and a whole group's density would underflow.
     top = np.max([each.elpd_i for each in results.values()], axis=0)
     results = {name: replace(each, elpd_i=each.elpd_i - top) for name, each in results.items()}
@@ -293,14 +300,23 @@ def _verdict(table: pd.DataFrame) -> list[Finding]:
     )
     message = f"By {title}, {best} predicts best, and {second} is {margin} behind. {advice}"
     findings = [Finding("best_model", (), message)]
-    winners = table[list(CRITERIA)].dropna(axis=1, how="all").idxmin()
+    counts = table[list(CRITERIA)].count()
+    if len(partial := counts.index[(counts > 0) & (counts < len(table))]):
+        lacking = table.index[table[partial].isna().any(axis=1)]
+        message = (
+            f"{listed(partial.str.upper())} cannot rank or weight {listed(lacking)}, which has no "
+            "value for that. Read the criteria that every model has."
+        )
+        findings.append(Finding("models_left_out", (), message))
+    winners = table[counts.index[counts == counts.max()]].idxmin()
     if len(others := winners[winners != best]):
         choices = listed(
             f"{criterion.upper()} prefers {model}" for criterion, model in others.items()
         )
-        message = (
-            f"{choices}. BIC seeks the true model and so charges more for each parameter; the "
-            "rest seek the best predictions, and differ in how far they trust the model and priors."
+        message = f"{choices}. " + (
+            "BIC seeks the true model and not the best predictions, so it charges more for size."
+            if list(others.index) == ["bic"]
+            else "The criteria differ in how far they trust the model, its priors and a large n."
         )
         findings.append(Finding("criteria_disagree", (), message))
     return findings

@@ -25,6 +25,11 @@ WEIGHTS = ("stacking", "aic", "aicc", "bic")
 AVERAGED_DRAWS = 8000
 
 
+def stacked_by(table: pd.DataFrame) -> str:
+    """LOO, unless more of the models have a cross-validated MLE than a posterior."""
+    return "loo" if table["loo"].count() >= table["cv"].count() else "cv"
+
+
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Comparison(Displayed):
     """Models side by side. Every criterion is on the deviance scale, where lower is better."""
@@ -83,8 +88,10 @@ class Comparison(Displayed):
             )
         shares = self.table[f"weight_{weights}"].dropna()
         if shares.empty:
-            raise ModelError(f"No model has a {weights} weight. The findings say why.")
-        by_posterior = weights == "stacking" and self.table["loo"].notna().any()
+            raise ModelError(
+                f"Fewer than two models have a {weights} weight. The findings say why."
+            )
+        by_posterior = weights == "stacking" and stacked_by(self.table) == "loo"
         fits = {
             name: list(self.fits[name].values())[-1 if by_posterior else 0] for name in shares.index
         }

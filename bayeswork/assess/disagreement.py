@@ -9,7 +9,7 @@ from scipy.special import ndtri
 from bayeswork.assess.criteria import Scores
 from bayeswork.assess.scores import UnitScores
 from bayeswork.assess.sensitivity import prior_findings
-from bayeswork.assess.validation import around_of
+from bayeswork.assess.validation import IRREGULAR, around_of
 from bayeswork.errors import BayesworkError, EstimationError, Finding, listed
 from bayeswork.numerics.intervals import link_slope, to_link
 from bayeswork.numerics.summit import Status
@@ -26,7 +26,10 @@ UNCONVERGED = {"high_r_hat", "low_ess", "max_tree_depth", "multiple_modes"}
 
 
 def disagreements(
-    fits: Mapping[str, Fit], errors: Mapping[str, BayesworkError], scores: Scores | None
+    fits: Mapping[str, Fit],
+    errors: Mapping[str, BayesworkError],
+    scores: Scores | None,
+    is_misfit: bool,
 ) -> list[Finding]:
     """Look for each cause of disagreement; if there is none, say how well the methods agree."""
     mle, findings = fits.get("mle"), []
@@ -58,7 +61,7 @@ def disagreements(
         and not is_explained
         and len(converged) == len(posteriors)
     ):
-        findings += _agreement(tables)
+        findings += _agreement(tables, bool(posteriors), is_misfit)
     return findings
 
 
@@ -125,6 +128,8 @@ def _skewed(fit: LikelihoodFit) -> list[Finding]:
 def _aic_assumptions(
     fit: LikelihoodFit, units: UnitScores | None, scores: Scores | None
 ) -> list[Finding]:
+    if around_of(fit).maximum.is_cliff or fit.source.model.space.discrete:
+        return [IRREGULAR]
     reasons = []
     if fit.aicc - fit.aic > max(2, 0.4 * fit.k):
         reasons.append(
@@ -159,7 +164,9 @@ def _gibbs_against_nuts(nuts: pd.DataFrame, gibbs: pd.DataFrame) -> list[Finding
     return [Finding("samplers_differ", variables, message)] if len(gaps) else []
 
 
-def _agreement(tables: Mapping[str, pd.DataFrame]) -> list[Finding]:
+def _agreement(
+    tables: Mapping[str, pd.DataFrame], has_prior: bool, is_misfit: bool
+) -> list[Finding]:
     mle, others = tables["mle"], [table for method, table in tables.items() if method != "mle"]
     gaps = pd.concat(
         [(table["estimate"] - mle["estimate"]) / mle["se"] for table in others], axis=1
@@ -182,9 +189,11 @@ def _agreement(tables: Mapping[str, pd.DataFrame]) -> list[Finding]:
         return [Finding("methods_differ", tuple(mle["variable"][unexplained].unique()), message)]
     message = (
         f"{listed(TITLES[method] for method in tables)} agree: {figures}. That is to be expected: "
-        "the data outweigh the priors and vary as the model says, so the posterior and the "
-        "sampling distribution are nearly the same normal curve."
+        "the sample is large enough for the likelihood to be nearly normal"
+        f"{', and to outweigh the priors' * has_prior}."
     )
+    if is_misfit:
+        message += " Agreement does not make the model right, and the check finds fault with it."
     if bias[shifts.idxmax()] > 0.5:
         message += (
             f" The bootstrap puts the MLE's own bias there at {bias[shifts.idxmax()]:.2f} SE."

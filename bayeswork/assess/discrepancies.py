@@ -12,10 +12,10 @@ from bayeswork.numerics.batching import Floats
 type Statistics = Callable[[Floats], dict[str, Floats]]
 
 #: These measure a distance from the model, so only a large value is a misfit.
-ONE_SIDED = ("miscalibration", "unevenness of spread")
+ONE_SIDED = ("miscalibration", "unevenness of spread", "residual correlation")
 #: How the names begin of the statistics that need each row's expected value.
 OF_RESIDUALS = ("residual", "unevenness", "miscalibration", "dispersion")
-GROUPS = 5
+GROUPS, MAX_COLUMNS = 5, 100
 
 
 def response_kind(family: str, y: NDArray[Any], pilot: NDArray[Any]) -> str:
@@ -44,6 +44,16 @@ def statistics_for(kind: str, y: NDArray[Any], pilot: NDArray[Any]) -> Statistic
     def miscalibration(residuals: Floats) -> Floats:
         """Hosmer and Lemeshow's idea: the residuals of like-fitted rows should sum to about 0."""
         return np.sum([residuals[:, g].sum(axis=1) ** 2 / len(g) for g in groups], axis=0)
+
+    def correlations(data: Floats) -> Floats:
+        """Between each pair of a multivariate response's columns."""
+        table = ((data - expected) / spread).reshape(len(data), *y.shape)
+        table = table - table.mean(axis=1, keepdims=True)
+        table /= np.maximum(np.linalg.norm(table, axis=1, keepdims=True), 1e-300)
+        return np.asarray((table.mT @ table)[:, *np.triu_indices(y.shape[1], 1)])
+
+    is_table = y.ndim == 2 and 1 < y.shape[1] < min(len(y), MAX_COLUMNS)
+    usual = correlations(pilot).mean(axis=0) if is_table else 0
 
     @cache
     def fifths(level: int) -> tuple[Floats, list[Any]]:
@@ -90,6 +100,8 @@ def statistics_for(kind: str, y: NDArray[Any], pilot: NDArray[Any]) -> Statistic
                 "maximum": data.max(axis=1),
                 "dispersion": squares.mean(axis=1),
             }
+        if is_table:
+            found["residual correlation"] = abs(correlations(data) - usual).max(axis=1)
         if several:
             found["miscalibration"] = miscalibration(residuals)
         return found

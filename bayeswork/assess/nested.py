@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -12,9 +12,9 @@ from scipy import stats
 
 from bayeswork.errors import Finding, ModelError
 from bayeswork.methods import mixtures
-from bayeswork.methods.comparable import log_jacobians
+from bayeswork.methods.comparable import log_jacobians, on_same_rows
 from bayeswork.methods.options import Potentials, Seed, require_count
-from bayeswork.methods.refitting import block_size, fit_each, refitter_of, require_smooth
+from bayeswork.methods.refitting import block_size, fit_each, refitter_of
 from bayeswork.methods.replication import Fitted, Job
 from bayeswork.methods.resampling import DataSets, Scheme, resampler
 from bayeswork.numerics.batching import Floats
@@ -53,6 +53,8 @@ class LikelihoodRatioTest(Displayed):
         """The simulated and the chi-square tail probabilities. Returns a figure."""
         from bayeswork.present.comparison_plot import null_distribution
 
+        if not len(self.replicates):
+            raise ModelError("There are no replicates to plot. The findings say why.")
         return null_distribution(self.replicates, self.statistic, self.df, **options)
 
     def _page(self) -> Page:
@@ -80,7 +82,7 @@ def lrt(
     """
     require_count("draws", draws, 2)
     seed = int(np.random.default_rng(random_seed).integers(2**63))
-    arguments = {"null": null, "alternative": alternative}, potentials, seed
+    arguments = on_same_rows({"null": null, "alternative": alternative}), potentials, seed
     ratios = _Ratios(*arguments)
     small, large = ratios.fitted
     df = large.model.space.size - small.model.space.size
@@ -91,10 +93,19 @@ def lrt(
             f"The alternative {reason} than the null, so does not contain it. Pass the smaller "
             "model first; for models that are not nested, use bw.compare."
         )
+    p_chi_square, findings = float(stats.chi2.sf(statistic, df)), []
+    result = partial(LikelihoodRatioTest, statistic=max(statistic, 0), df=df)
+    try:
+        ratios.prepared()
+    except ModelError as error:
+        message = f"There is no bootstrap p-value. {str(error).partition(' Use kind=')[0]}"
+        findings = [Finding("not_available", error.variables, message)]
+        empty: dict[str, Any] = {"p_bootstrap": np.nan, "mcse": np.nan, "replicates": np.zeros(0)}
+        return result(p_chi_square=p_chi_square, **empty, findings=findings)
     jobs = [(seed, i, min(ratios.block, draws - i)) for i in range(0, draws, ratios.block)]
     blocks = []
     with progress("Null replicates", draws, progressbar) as advance:
-        for block in run_jobs(partial(_Ratios, *arguments), jobs, executor, ready=ratios):
+        for block in run_jobs(lambda: _Ratios(*arguments).prepared(), jobs, executor, ready=ratios):
             blocks.append(block)
             advance(len(block))
     gains = np.concatenate(blocks)
@@ -104,7 +115,6 @@ def lrt(
     own = DataSets(1, responses=[y[None] for y in small.model.responses.values()])
     threshold = np.nan_to_num(ratios.of(own)[0]) if is_mixture else statistic
     p = float(np.sum(replicates >= min(threshold, statistic) - TIE) + 1) / (len(replicates) + 1)
-    p_chi_square, findings = float(stats.chi2.sf(statistic, df)), []
 
     if (failed := draws - len(replicates)) > MAX_FAILED_SHARE * draws:
         message = f"{failed} of {draws} replicates have no maximum, so the rest give no p-value."
@@ -123,9 +133,7 @@ def lrt(
             "small samples. Trust the bootstrap's p-value."
         )
         findings = [Finding("chi_square_unreliable", (), message)]
-    return LikelihoodRatioTest(
-        statistic=max(statistic, 0),
-        df=df,
+    return result(
         p_chi_square=p_chi_square,
         p_bootstrap=float(p),
         mcse=float(np.sqrt(p * (1 - p) / max(len(replicates), 1))),
@@ -140,15 +148,23 @@ class _Ratios:
     def __init__(self, models: Mapping[str, pm.Model], potentials: Potentials, seed: int) -> None:
         fitted = fit_each(models, {"potentials": potentials})
         log_jacobians({name: each.model for name, each in fitted.items()}, {})
+        self._seed = seed
         self.fitted = list(fitted.values())
-        for each in self.fitted:
-            require_smooth(each)
+        if any(each.maximum.is_cliff or each.model.space.discrete for each in self.fitted):
+            raise ModelError(
+                "A likelihood that jumps, as at a changepoint, cannot be refitted in batches, and "
+                "its ratio is not chi-square. Compare the models by LOO, with bw.compare."
+            )
+
+    def prepared(self) -> Self:
+        """Get ready to simulate. Raises `ModelError` if the null cannot be simulated from."""
         self._draw = resampler(
             Scheme("parametric"), self.fitted[0].model, self.fitted[0].maximum
         ).draw
-        pilot = self._draw(np.random.default_rng([seed, 2**40]), 1)
+        pilot = self._draw(np.random.default_rng([self._seed, 2**40]), 1)
         self._maximisers = [_maximiser(each, pilot) for each in self.fitted]
         self.block = min(64, *map(block_size, self.fitted))
+        return self
 
     def __call__(self, job: Job) -> Floats:
         return self.of(self._draw(np.random.default_rng(job[:2]), job[2]))

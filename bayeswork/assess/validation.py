@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from bayeswork.errors import Finding
 from bayeswork.methods.around_maximum import AroundMaximum
 from bayeswork.methods.refitting import block_size, refitter_of
 from bayeswork.methods.replication import Fitted
@@ -10,6 +11,13 @@ from bayeswork.numerics.batching import Floats, Indices, in_threads
 from bayeswork.numerics.summit import Status
 from bayeswork.numerics.units import Units, summed
 from bayeswork.results import LikelihoodFit
+
+IRREGULAR = Finding(
+    "aic_assumptions",
+    (),
+    "The likelihood jumps in a parameter, such as a changepoint, which fits the data more freely "
+    "than AIC's and BIC's count of one allows for. Prefer LOO; there is no TIC or CV.",
+)
 
 
 def around_of(fit: LikelihoodFit) -> AroundMaximum:

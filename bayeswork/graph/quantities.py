@@ -121,6 +121,7 @@ def labelled(
             dim, labels = (dim if labels is None else None), range(length)
         if dim is None or dim in coords:
             dim = f"{name}_dim_{axis}"
+        dim = dim.replace("/", "\N{DIVISION SLASH}")  # a tree would read a slash as a path
         coords[dim] = pd.Index(labels, tupleize_cols=False)
     return xr.DataArray(
         values, coords={d: np.asarray(c) for d, c in coords.items()}, dims=list(coords)

@@ -15,6 +15,15 @@ type Transformation = Callable[[Floats], Any] | str
 NAMED: dict[str, Callable[[Floats], Any]] = {"log": np.log, "log1p": np.log1p, "sqrt": np.sqrt}
 
 
+def on_same_rows(models: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Formulas of one table drop the rows that are incomplete for any of them."""
+    if not any(getattr(model, "recipe", None) for model in models.values()):
+        return models
+    from bayeswork import formulas  # Bambi is slow to import
+
+    return formulas.on_same_rows(models)
+
+
 def log_jacobians(
     models: Mapping[str, CompiledModel], transformed: Mapping[str, Transformation]
 ) -> dict[str, Floats]:
@@ -44,6 +53,11 @@ def _difference(
     reference: CompiledModel, model: CompiledModel, expected: list[Any], is_transformed: bool
 ) -> str | None:
     found = list(model.responses.values())
+    if (
+        list(model.responses) != list(reference.responses)
+        and model.responses.keys() == reference.responses.keys()
+    ):
+        return "their observed variables are declared in different orders. Use one order."
     if [y.shape for y in expected] != [y.shape for y in found]:
         sizes = [listed(y.size for y in each) or "no" for each in (expected, found)]
         return (
@@ -73,10 +87,23 @@ def _transformed(model: CompiledModel, transformation: Transformation) -> tuple[
     y = y.astype(float)
     step = 1e-5 * np.where(y == 0, np.abs(y).max() * 1e-3, np.abs(y))
     with np.errstate(all="ignore"):
-        slopes = (function(y + step) - function(y - step)) / (2 * step)
+        slopes = _slopes(function, y, step)
         logs = np.where(is_probability(model.snapshot, name), 0, np.log(np.abs(slopes)))
         if not np.isfinite(logs).all() or (slopes > 0).any() == (slopes < 0).any():
             raise ModelError(
                 f"The transformation must rise or fall steadily at every value of {name}.", [name]
             )
         return [function(y)], logs.reshape(len(model.rows.unit_of_row), -1).sum(axis=1)
+
+
+def _slopes(function: Callable[[Floats], Any], y: Floats, step: Floats) -> Floats:
+    """The slope at each value, with any summary of the data (as in standardising) held fixed."""
+    signs = np.random.default_rng(0).choice([-1, 1], y.shape)
+    one, other = ((function(y + s) - function(y - s)) / (2 * s) for s in (step, signs * step))
+    if np.allclose(one, other, rtol=1e-6, atol=0, equal_nan=True):
+        return np.asarray(one)
+    # Both sides in one call share one summary, which differs from the data's by a divisor at most.
+    ahead, behind = np.split(function(np.concatenate([y + step, y - step])), 2)
+    return np.asarray(
+        (ahead - behind) / (2 * step) * np.ptp(function(y)) / np.ptp(ahead + behind) * 2
+    )

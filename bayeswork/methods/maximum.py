@@ -134,7 +134,7 @@ def _search(model: CompiledModel, objective: Objective, initvals: Initvals) -> M
     else:
         summits = explore(objective, starts, space.bounded)
         found = ranked(summits)
-        if found.best.status in (Status.FLAT, Status.STUCK):
+        if found.best.status in (Status.FLAT, Status.STUCK) or _is_straight(objective, found.best):
             kinked = _at_a_kink(model, objective, starts, summits)
             if kinked is not None:
                 return kinked
@@ -170,6 +170,16 @@ def _require_identified(
     # A constant response makes every score alike, but its fault is the scale that goes to zero.
     if null.any() and not (summit.status == Status.UNBOUNDED and null[summit.culprits].any()):
         raise verdicts.no_estimate(model, Status.FLAT, null)
+
+
+def _is_straight(objective: Objective, summit: Summit) -> bool:
+    """Whether a seeming runaway has terms with slopes but no curvature. A real one loses both."""
+    if summit.status != Status.RUNAWAY:
+        return False
+    axes = np.eye(len(summit.point))
+    [hessian] = objective.expansions(summit.point[None], axes[None], np.zeros(1, int))[2]
+    squares = objective.counts @ np.nan_to_num(objective.scores(summit.point)) ** 2
+    return bool((np.abs(np.diag(hessian)) < 1e-6 * squares)[summit.culprits].any())
 
 
 def _at_a_kink(

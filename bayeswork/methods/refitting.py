@@ -10,7 +10,7 @@ import pymc as pm
 
 from bayeswork.errors import BayesworkError, EstimationError, listed
 from bayeswork.graph.quantities import Draws
-from bayeswork.methods.comparable import log_jacobians
+from bayeswork.methods.comparable import log_jacobians, on_same_rows
 from bayeswork.methods.maximum import maximise_likelihood
 from bayeswork.methods.mixtures import symmetry_of
 from bayeswork.methods.replication import (
@@ -94,7 +94,7 @@ class Refitting(Replication):
         options: Mapping[str, Any],
     ) -> None:
         self._recipe = partial(_chooser, models, select, scheme, options)
-        self.candidates, self._select = fit_each(models, options), select
+        self.candidates, self._select = fit_each(on_same_rows(models), options), select
         log_jacobians({name: each.model for name, each in self.candidates.items()}, {})
         self._fitted = list(self.candidates.values())
         for each in self._fitted:
