@@ -284,7 +284,7 @@ def analyze(
         skipped={method: str(error) for method, error in errors.items()},
         check=checked,
         criteria=criteria.criteria_table(fits.get("mle"), scores, scored or lead),
-        findings=findings,
+        findings=list(dict.fromkeys(findings)),
         curve=fitted_curve(fits) if checked else None,
         tree=_joint_tree(lead, fits, checked, log_likelihood_group(scored) if scored else None),
         random_seed=seed,

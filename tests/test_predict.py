@@ -168,3 +168,13 @@ def test_rows_that_depend_on_one_another_are_refused():
         pm.MvNormal("y", np.zeros(5), pm.HalfNormal("s") * (np.eye(5) + 1), observed=FIVE)
     with pytest.raises(bw.ModelError, match="depend on one another"):
         bw.mle(model).predict()
+
+
+@pytest.mark.slow
+def test_a_formula_says_what_it_dropped_and_is_drawn_along_a_factor():
+    data = pd.DataFrame({"y": [np.nan, *LINE_Y, 40], "f": list("ab$ab$ab")}, index=range(2, 10))
+    model = bw.formula("y ~ f", data)
+    fit = bw.bootstrap(model, kind="bayesian", strata="f", draws=50, random_seed=0)
+    assert "dropped_rows" in codes(fit)
+    panel = fit.predict(pd.DataFrame({"f": ["$", "a"]})).plot().axes[1]
+    assert [label.get_text() for label in panel.get_xticklabels()] == ["$", "a"]

@@ -14,6 +14,7 @@ from scipy.optimize import brentq
 from scipy.special import log_expit, logsumexp
 
 from bayeswork.assess import pointwise
+from bayeswork.assess.places import place_of
 from bayeswork.errors import Finding, ModelError, listed
 from bayeswork.graph.marginal import marginal_of
 from bayeswork.methods.options import Potentials, Seed
@@ -265,9 +266,8 @@ def _bridged(step: float, before: Floats, after: Floats) -> float:
 
 def _places(fit: Fit, of_row: Indices, units: Indices) -> tuple[str, tuple[str, ...]]:
     """Where some units are in the data, in words, and their variables."""
-    rows = fit.source.model.rows
-    of_term = of_row[rows.row_of_term]
-    found = [rows.locate(np.argmax(of_term == unit)) for unit in np.sort(units)[:1000]]
-    row = "the group that begins at row" if of_row.max() + 1 < len(of_row) else "row"
-    places = listed((f"{row} {i} of {name}" for name, i in found), 5)
-    return f"{places} (counting from 0)", tuple(dict.fromkeys(name for name, _ in found))
+    model, is_group = fit.source.model, of_row.max() + 1 < len(of_row)
+    of_term = of_row[model.rows.row_of_term]
+    found = [place_of(model, np.argmax(of_term == unit), is_group) for unit in units[:3]]
+    more = [f"{len(units) - 3} more"] * (len(units) > 3)
+    return listed([place for _, place in found] + more), tuple(dict.fromkeys(n for n, _ in found))

@@ -12,6 +12,7 @@ from functools import cached_property
 import numpy as np
 from scipy.special import ndtri
 
+from bayeswork.assess.places import place_of
 from bayeswork.assess.validation import around_of
 from bayeswork.errors import Finding, ModelError, listed
 from bayeswork.methods import reporting
@@ -122,10 +123,10 @@ class UnitScores:
             or first_order[units[worst]] <= np.quantile(self._null[:, 0], 1 - FALSE_ALARM)
         ):
             return []
-        name, row = self._rows.locate(np.argmax(self._rows.of_term == units[worst]))
-        place = "The group that begins at row" if self._rows.n > self._rows.count else "Row"
+        term = np.argmax(self._rows.of_term == units[worst])
+        name, place = place_of(model, term, self._rows.n > self._rows.count)
         message = (
-            f"{place} {row} of {name} (counting from 0) moves the fit on its own: without it, "
+            f"One unit, {place}, moves the fit on its own: without it, "
             f"{self._labels[i]} goes from {estimate[i]:.4g} to {values[worst, i]:.4g}, which is "
             f"{shift:.1f} standard errors. The bootstrap leaves it out a third of the time, so is "
             "lumpy or wide. Check it for a mistake, or use a likelihood with heavier tails."

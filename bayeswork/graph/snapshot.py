@@ -33,6 +33,8 @@ class Snapshot:
         self.named = named = frozen_variables(model)
         #: A model may know how to make a copy of itself at new data, as one from a formula does.
         self.at_new_data = getattr(model, "at_new_data", None)
+        #: How a formula read its data: the rows left out, the event, the baseline levels.
+        self.findings = list(getattr(model, "findings", ()))
 
         def copies(variables: Iterable[Any]) -> dict[str, Any]:
             return {variable.name: named[variable.name] for variable in variables}

@@ -46,6 +46,7 @@ def bootstrap_fit(replication: Replication, request: Request) -> BootstrapFit:
         return [Finding(code, variables, message.replace("{}", listed(labels)))] if labels else []
 
     findings = [
+        *original.model.snapshot.findings,
         *_failure_findings(quantities, values, failed, failures, too_few),
         *finding(
             "bootstrap_on_boundary",

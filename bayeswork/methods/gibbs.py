@@ -10,7 +10,7 @@ import numpy as np
 import pymc as pm
 
 from bayeswork.errors import ConditionalError, Finding, ModelError, listed
-from bayeswork.graph.compiled import CompiledModel, read
+from bayeswork.graph.compiled import CompiledModel, as_pymc, read
 from bayeswork.graph.conditional import Conditional, block_of
 from bayeswork.graph.joint import joint_of
 from bayeswork.methods.derivation import derive, true_conditional
@@ -133,7 +133,7 @@ def steps_of(
 
     # The checks have their own starts and stream, so their verdict does not depend on the seed.
     starts = cache(lambda: dispersed_states(reading, initvals, 2, np.random.default_rng(0)))
-    steps = [Conditional(model, reading, *block).step() for block in blocks]
+    steps = [Conditional(as_pymc(model), reading, *block).step() for block in blocks]
     derived = derive(reading, [n for n in reading.space.values if n not in written], starts)
     if steps:
         verify(reading, steps, starts(), partial(true_conditional, reading))

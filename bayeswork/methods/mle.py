@@ -74,7 +74,7 @@ def likelihood_fit(
     free = AroundMaximum(joint, model, maximum, model.quantities(list(space.values)))
     labels = element_labels(free.quantities.dataset(free.estimate))
 
-    weights, findings = maximum.objective.weights, list(maximum.findings)
+    weights, findings = maximum.objective.weights, [*model.snapshot.findings, *maximum.findings]
     n = model.rows.n if weights is None else int(model.rows.by_unit(weights[0]).sum())
     if n <= space.size + 1:
         message = f"AICc is undefined: it needs n > k + 1, and here n = {n} and k = {space.size}."

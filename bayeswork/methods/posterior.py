@@ -86,7 +86,7 @@ def posterior_fit(
             estimate=quantities.dataset(values.mean(axis=(0, 1))),
             se=quantities.dataset(values.std(axis=(0, 1), ddof=1)),
             tree=reporting.tree_of(model, method, quantities, values, **groups),
-            findings=all_findings,
+            findings=[*model.snapshot.findings, *all_findings],
             unit=model.rows.unit,
             source=Source(model, draws, describe),
             diagnose=diagnose,

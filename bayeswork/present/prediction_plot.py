@@ -61,9 +61,9 @@ def predictions(
         panel.set_title(title, fontsize=10)
         panel.set_xlabel(canvas.wrapped(str(along.name), 40), **canvas.LITERAL)
         canvas.tidy(panel, ticks=6)
-        if not is_numeric:
-            labels = [canvas.wrapped(str(level), 12) for level in levels]
-            panel.set_xticks(range(len(levels)), labels, **canvas.LITERAL)
+    for panel in () if is_numeric else panels:
+        labels = [canvas.wrapped(str(level), 12) for level in levels]
+        panel.set_xticks(range(len(levels)), labels, **canvas.LITERAL)
     panels[0].set_ylabel(canvas.wrapped(response, 40), **canvas.LITERAL)
     titles = [{"mle": "MLE (plug-in)"}.get(m) or tables.TITLES.get(m, m) for m in methods]
     legend = figure.legend(
