@@ -266,7 +266,7 @@ def _bridged(step: float, before: Floats, after: Floats) -> float:
 
 def _places(fit: Fit, of_row: Indices, units: Indices) -> tuple[str, tuple[str, ...]]:
     """Where some units are in the data, in words, and their variables."""
-    model, is_group = fit.source.model, of_row.max() + 1 < len(of_row)
+    model, is_group = fit.source.model, bool(of_row.max() + 1 < len(of_row))
     of_term = of_row[model.rows.row_of_term]
     found = [place_of(model, np.argmax(of_term == unit), is_group) for unit in units[:3]]
     more = [f"{len(units) - 3} more"] * (len(units) > 3)
