@@ -7,6 +7,7 @@ from contextlib import closing
 from functools import partial
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytest
 import statsmodels.api as sm
@@ -20,8 +21,11 @@ from sklearn.tree import DecisionTreeRegressor
 import bayeswork as bw
 from bayeswork import cli, lab
 from bayeswork.cli.lab import INTERVALS
+from bayeswork.lab.candidate import Candidate, Reading
+from bayeswork.lab.fitting import Fitter
 from bayeswork.lab.intervals import METHODS
 from bayeswork.lab.study import stream
+from bayeswork.lab.truth import world_of
 from bayeswork.models import polynomial
 from cases import codes
 
@@ -168,6 +172,8 @@ def test_a_resumed_study_is_the_uninterrupted_one(tmp_path):
         return straight(rng, n)
 
     run = partial(lab.deviance, line(), n=N, simulations=5000)
+    with pytest.raises(bw.ModelError):  # a mistake leaves nothing that would bar the mended call
+        run(lambda rng, n: {"z": rng.normal(size=n)}, checkpoint=path, simulations=7)
     with ThreadPoolExecutor(1) as pool, pytest.raises(KeyboardInterrupt):
         run(partial(truth, limit=7000), checkpoint=path, executor=pool)
     with closing(sqlite3.connect(path)) as database:
@@ -263,6 +269,48 @@ def test_failed_fits_are_counted():
     assert (
         f"{failed} of 300 data sets: {failed} with no finite maximum" in study.findings[0].message
     )
+
+
+def test_true_values_are_matched_by_label_and_none_is_ignored():
+    with pm.Model(coords={"arm": ["old", "new"]}) as model:
+        beta, share = pm.Normal("beta", dims="arm"), pm.Dirichlet("share", [1, 1])
+        pm.Normal("y", pm.Deterministic("mean", beta * share), observed=np.zeros((3, 2)))
+
+    def resolved(**changes):
+        return lab.Truth(model, {"beta": [1, 2], "share": [0.5, 0.5]} | changes).resolved().values
+
+    swapped = pd.Series({"new": 2, "old": 1})
+    for beta in (swapped, swapped.to_dict(), swapped.rename_axis("arm").to_xarray()):
+        assert resolved(beta=beta, mean=[0.5, 1])["beta"].tolist() == [1, 2]
+    with pytest.raises(bw.ModelError, match="labelled"):
+        resolved(beta={"old": 1, "other": 2})
+    with pytest.raises(bw.ModelError, match="does not follow"):
+        resolved(mean=[3, 4])
+    with pytest.raises(bw.ModelError, match="must sum to 1"):
+        resolved(share=[0.5, 0.6])
+
+
+def test_a_likelihood_that_only_sometimes_has_two_maxima_gets_the_higher():
+    with pm.Model() as model:
+        pm.Cauchy("y", pm.Normal("mu"), 1, observed=np.zeros(5))
+    world = world_of(lambda rng, n: {"y": rng.standard_cauchy(n)}, 5, 0)
+    fitter = Fitter(Candidate(model, world, Reading()))
+    y = np.array([-0.3, 0.4, 20, 20.5, 21])  # the climb from near 0 ends at the lower
+    [fits] = fitter.fit([{"y": y}])[0]
+    grid = np.linspace(-30, 30, 60001)
+    best = grid[stats.cauchy.logpdf(y[:, None] - grid).sum(axis=0).argmax()]
+    assert fits.summit.point.item() == pytest.approx(best, abs=1e-3)
+
+
+@pytest.mark.slow
+def test_a_mixtures_true_components_are_ordered_as_its_fits_are():
+    with pm.Model() as model:
+        mean, weight = pm.Normal("mean", 0, 5, shape=2), pm.Dirichlet("weight", [1, 1])
+        pm.NormalMixture("y", weight, mean, 1, observed=np.zeros(30))
+    truth = (model, {"mean": [4, -4], "weight": [0.7, 0.3]})
+    study = lab.coverage(model, truth, simulations=2, methods="wald", random_seed=0)
+    np.testing.assert_allclose(study.runs["true"], [-4, 4, 0.3, 0.7])
+    assert abs(study.dataset["bias"]).max() < 1
 
 
 def wave(data):

@@ -34,6 +34,10 @@ def gamma_kl(a, b, c, d):
         (pm.Uniform.dist(0, 1), pm.Uniform.dist(-1, 2), np.log(3), "quadrature"),
         (pm.Beta.dist(0.5, 0.5), pm.Uniform.dist(), -np.log(np.pi / 4), "quadrature"),
         (Normal(), pm.Gumbel.dist(0, 1), np.exp(0.5) - stats.norm.entropy(), "quadrature"),
+        # As PyMC writes these three q's, their densities round to zero in a tail.
+        (pm.Laplace.dist(0, 1), pm.Logistic.dist(0, 1), 3 * np.log(2) - 2, "quadrature"),
+        (Normal(), pm.SkewNormal.dist(alpha=1), 1 - np.log(2), "quadrature"),
+        (pm.Bernoulli.dist(0.5), pm.Bernoulli.dist(logit_p=40), 20 - np.log(2), "sum"),
         (pm.Poisson.dist(3), pm.Poisson.dist(5), 3 * np.log(3 / 5) + 2, "sum"),
         (pm.Bernoulli.dist(1), pm.Bernoulli.dist(0.25), np.log(4), "sum"),
     ],
@@ -51,6 +55,8 @@ def test_divergence_has_its_closed_form(p, q, exact, method):
         (pm.Poisson.dist(1), pm.Binomial.dist(100, 0.01)),
         (pm.StudentT.dist(2), Normal()),  # the same support, but no variance
         (pm.Exponential.dist(1), pm.InverseGamma.dist(2, 1)),  # E[1 / x]
+        (pm.StudentT.dist(30), pm.Gumbel.dist(0, 1)),  # E[exp(-x)]
+        (pm.Laplace.dist(0, 1.5), pm.Gumbel.dist(0, 1)),
         (pm.Poisson.dist(3), Normal(3, 2)),
         (pm.Censored.dist(Normal(), lower=0, upper=None), Normal()),
     ],
@@ -76,6 +82,17 @@ def test_monte_carlo_reports_its_own_error():
     assert found.method == "monte carlo"
     assert found.error == pytest.approx(np.sqrt(2 / 2000), rel=0.1)
     assert abs(found.value - 1) < 4 * found.error
+
+
+def test_draws_that_round_to_a_pole_do_not_make_a_divergence_infinite():
+    spike = stats.beta(2, 0.1)
+    logs = special.psi([2, 0.1]).sum() - 2 * special.psi(2.1)
+    for p, q, exact in [
+        (pm.Gamma.dist(0.01, 1), pm.Gamma.dist(1, 1), gamma_kl(0.01, 1, 1, 1)),
+        (pm.Beta.dist(2, 0.1), pm.Beta.dist(2, 2), -spike.entropy() - np.log(6) - logs),
+    ]:
+        found = lab.kl_divergence(p, q, random_seed=0)
+        assert abs(found.value - exact) < 3 * found.error < exact / 2
 
 
 def test_bad_arguments_are_named():
@@ -114,6 +131,8 @@ def test_the_mle_of_a_wrong_model_converges_to_the_closest_member():
     assert 0 < excess[1] < min(excess[0], 10 / 20_000)
     study = lab.coverage(build, generate, n=200, simulations=2, methods="wald", random_seed=0)
     np.testing.assert_allclose(study.runs["true"], [mu, sigma], atol=4 * sigma / 2**10)
+    # The closest values are estimates too, so their error is part of the bias's.
+    assert (study.dataset["bias_mcse"] > 1.00001 * study.dataset["sd"] / np.sqrt(2)).all()
 
 
 @pytest.mark.slow

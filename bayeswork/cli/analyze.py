@@ -62,12 +62,7 @@ def analyze_model(
     """
     settings = {key: rest.pop(key) for key in ("family", "link", "priors", "levels", "weights")}
     with console.without_traceback():
-        source: sources.Formula | sources.File
-        if sources.is_formula(name):
-            source = sources.Formula(name, **settings)
-        else:
-            source = sources.File(name)
-            sources.refuse_formula_options(**settings)
+        source = sources.source_of(name, **settings)
         report = outputs.checked(report, "HTML", [*source.inputs, data, save])
         save = outputs.checked(save, "netCDF", [*source.inputs, data])
 

@@ -16,8 +16,6 @@ INTERVALS = (
     *("parametric", "posterior"),
 )
 CRITERIA = ("aic", "aicc", "bic", "waic", "loo")
-FIGURE = "a figure"
-outputs.SUFFIXES[FIGURE] = (".png", ".svg", ".pdf")  # type: ignore[assignment]
 
 
 def _names(flag: str, choices: tuple[str, ...], default: str) -> Any:
@@ -107,12 +105,7 @@ def coverage(name: str, data: Path | None, figure: Path | None, as_json: bool, *
     """
     settings = {key: rest.pop(key) for key in ("family", "link")}
     with console.without_traceback():
-        source: sources.Formula | sources.File
-        if sources.is_formula(name):
-            source = sources.Formula(name, **settings)
-        else:
-            source = sources.File(name)
-            sources.refuse_formula_options(**settings)
+        source = sources.source_of(name, **settings)
         figure = _checked(figure, [*source.inputs, data, rest["checkpoint"]])
         # A model file may change the working folder.
         rest["checkpoint"] = rest["checkpoint"] and rest["checkpoint"].absolute()
@@ -132,9 +125,9 @@ def coverage(name: str, data: Path | None, figure: Path | None, as_json: bool, *
 
 
 def _checked(figure: Path | None, others: list[Path | None]) -> Path | None:
-    if figure and figure.suffix.lower() not in (suffixes := outputs.SUFFIXES[FIGURE]):
+    if figure and figure.suffix.lower() not in (suffixes := outputs.SUFFIXES[outputs.FIGURE]):
         raise click.UsageError(f"--figure must end in one of {listed(suffixes)}.")
-    return outputs.checked(figure, FIGURE, others)
+    return outputs.checked(figure, outputs.FIGURE, others)
 
 
 def _deliver(result: Any, figure: Path | None, as_json: bool) -> None:

@@ -9,7 +9,8 @@ import click
 
 from bayeswork.cli.console import printable
 
-SUFFIXES = {"HTML": (".html", ".htm"), "netCDF": (".nc", ".nc4")}
+FIGURE = "a figure"
+SUFFIXES = {"HTML": (".html", ".htm"), "netCDF": (".nc", ".nc4"), FIGURE: (".png", ".svg", ".pdf")}
 
 
 def checked(path: Path | None, kind: str, others: Sequence[Path | None]) -> Path | None:

@@ -52,6 +52,15 @@ class File(modelfile.ModelFile):
         return table.findings if table else []
 
 
+def source_of(name: str, **settings: Any) -> Formula | File:
+    """The formula or the file that was named. Only a formula takes `settings`."""
+    if is_formula(name):
+        return Formula(name, **settings)
+    source = File(name)
+    refuse_formula_options(**settings)
+    return source
+
+
 def is_formula(text: str) -> bool:
     """A path may have a tilde too."""
     return "~" in text and not text.endswith(".py") and not _is_file(text)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from pymc.logprob.abstract import MeasurableOp
 from pymc.logprob.utils import CheckParameterValue
 from pymc.pytensorf import rvs_in_graph
-from pytensor.graph import ancestors
+from pytensor.graph import ancestors, rewrite_graph
 from pytensor.graph.traversal import toposort
 
 from bayeswork.errors import ModelError
@@ -38,6 +38,12 @@ class Density:
             raise ModelError("The distribution's parameters are random. Give them as numbers.")
         #: How many trailing axes make up one value: 1 for a multivariate distribution.
         self.value_axes = value.ndim - graph.ndim
+        # As PyMC writes them, some densities round to zero in a tail, which would pass for its end.
+        with without_compilers():
+            # These would round sigmoid(40) to 1, or part it from its log, before it is mended.
+            early = ["constant_folding", "topo_constant_folding", "local_dimshuffle_lift"]
+            graph = rewrite_graph(graph, ["stabilize"], clone=True, exclude=early)
+            graph = rewrite_graph(graph, ["canonicalize", "stabilize", "specialize"])
         self._function = python_function([value], [graph])
         self._require_valid(pm.logp(rv, pt.zeros(self.shape, self._dtype)))
         self._simulator = Simulator({"rv": rv}, {"rv": self.shape})

@@ -168,5 +168,22 @@ def is_outside(snapshot: Snapshot, name: str, values: Mapping[str, Any]) -> bool
     forward = snapshot.transforms[name].forward(
         snapshot.values[name], *snapshot.transform_inputs(name)
     )
+    return bool(np.isnan(_evaluated(snapshot, forward, values)).any())
+
+
+def deterministics_at(
+    snapshot: Snapshot, names: Sequence[str], values: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Each one's value; None if it depends on a variable that `values` leaves out."""
+    graphs = {name: snapshot.deterministics[name] for name in names}
+    return {
+        name: None
+        if snapshot.uses([graph]) - values.keys()
+        else _evaluated(snapshot, graph, values)
+        for name, graph in graphs.items()
+    }
+
+
+def _evaluated(snapshot: Snapshot, graph: Any, values: Mapping[str, Any]) -> Any:
     known = {snapshot.values[each]: pt.constant(value) for each, value in values.items()}
-    return bool(np.isnan(evaluate(substitute({name: forward}, known).values())[0]).any())
+    return evaluate(substitute({"": graph}, known).values())[0]

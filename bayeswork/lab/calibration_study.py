@@ -25,6 +25,7 @@ from bayeswork.lab.candidate import Batch, Candidate, Reading, first_sentence
 from bayeswork.lab.fitting import posterior_draws
 from bayeswork.lab.truth import Data, ModelWorld, Truth, python_lock
 from bayeswork.methods.gibbs import Conditionals, gibbs
+from bayeswork.methods.mixtures import draws_in_order
 from bayeswork.methods.options import Seed, VarNames, require_count
 from bayeswork.methods.posterior import draws_of
 from bayeswork.numerics.batching import Floats, map_draws, stop_if_abandoned
@@ -135,8 +136,6 @@ def calibration(
             message = f"{method} is not calibrated: its ranks of {listed(labels)} are not uniform."
             if np.nanmax(lag) > 0.3:
                 message += " Its thinned draws are still correlated, so try more draws first."
-            if work.candidate.opened.joint.is_mixture or work.has_labels:
-                message += " Components are put in order, so judge only what labels do not change."
             findings.append(Finding("not_calibrated", tuple(labels), message))
 
     inside = np.where(np.isnan(ranks), np.nan, np.abs(ranks - 0.5) < 0.45)
@@ -183,7 +182,6 @@ class _Work:
         self.world.varying = list(joint.responses)
         self.candidate = Candidate(model, self.world, Reading(latent=[]), priors=True)
         labels = [name for name in joint.space.discrete if joint.shapes[name]]
-        self.has_labels = bool(labels)
         if var_names is None:
             var_names = [name for name in self._free if name not in labels]
         self._quantities = quantities = self.candidate.opened.joint.quantities(var_names)
@@ -199,7 +197,6 @@ class _Work:
         ):
             true = {name: datasets[i][name][None] for name in self._free}
             data = {name: each for name, each in datasets[i].items() if name not in true}
-            [target] = self._measured(true, batch[row])
             for column, sampler in enumerate(self._samplers.values()):
                 stop_if_abandoned()
                 rng = study.stream(job, 1, i)
@@ -211,7 +208,9 @@ class _Work:
                     causes[i, column] = first_sentence(error)
                     continue
                 step = max(len(draws[self._free[0]]) // RANKED, 1)
-                values = self._measured({n: d[::step] for n, d in draws.items()}, batch[row])
+                together = {n: np.concatenate([true[n], draws[n][::step]]) for n in self._free}
+                measured = self._measured(together, batch[row])
+                target, values = measured[0], measured[1:]
                 below, tied = (values < target).sum(axis=0), (values == target).sum(axis=0)
                 # Spreading a rank over its cell, and ties over theirs, makes it exactly uniform.
                 ranks[i, column] = (below + rng.random(len(target)) * (tied + 1)) / (
@@ -224,9 +223,10 @@ class _Work:
         return {"rank": ranks, "lag": lags, "cause": causes.astype(str)}
 
     def _measured(self, draws: Draws, posed: Batch) -> Floats:
-        """The ranked quantities at each draw."""
+        """The ranked quantities at each draw, with a mixture's components in one order."""
         opened = posed.opened
         with python_lock:
+            draws = draws_in_order(opened.joint, draws)
             space, plain = (
                 opened.joint.space,
                 opened.joint.quantities(list(self._quantities.shapes)),

@@ -20,7 +20,7 @@ from bayeswork.graph.template import Outline, Template
 from bayeswork.lab.builders import builder_of
 from bayeswork.lab.truth import Data, World, python_lock, same
 from bayeswork.lab.wiring import Wiring, distorted
-from bayeswork.numerics.batching import Floats, Indices, lanes_for, stop_if_abandoned, take
+from bayeswork.numerics.batching import Floats, Indices, stop_if_abandoned, take
 from bayeswork.numerics.objective import Objective
 
 
@@ -42,14 +42,6 @@ class Reading:
         }
 
 
-class Wide(Objective):
-    """For thousands of small problems, whose time would go on calls rather than on arithmetic."""
-
-    def _run(self, kernel: Any, lanes: int, which: Indices, *arrays: Floats, **static: int) -> Any:
-        wide = lanes_for(self.cost * arrays[-1][0].size // arrays[0].shape[1], most=256)
-        return super()._run(kernel, max(lanes, 2 ** int(np.log2(wide))), which, *arrays, **static)
-
-
 @dataclass(frozen=True)
 class Batch:
     """Data sets that share a reading: their `positions`, and a row of `arguments` for each."""
@@ -60,12 +52,13 @@ class Batch:
 
     def likelihood(self) -> Objective:
         model = self.opened.model
-        return Wide(
+        return Objective(
             self.opened.loglik,
             len(model.likelihood_rows().of_term),
             replicated=self.arguments,
             overhead=model.overhead,
             edges=model.space.edges,
+            wide=True,
         )
 
     def __getitem__(self, index: Any) -> "Batch":

@@ -35,6 +35,9 @@ class Checkpoint:
             )
         if self._execute("PRAGMA application_id") != [(APPLICATION_ID,)]:
             raise FileError(f"{self.path} is not a study's checkpoint. Name another file.")
+        # A study that stopped at a mistake has nothing to keep, and must not bar the mended one.
+        if not self._execute("SELECT 1 FROM jobs LIMIT 1"):
+            self._execute(("UPDATE study SET settings = ?", text))
         #: As first saved. A study that is given no seed takes the one that is here.
         self.settings = json.loads(self._execute("SELECT settings FROM study")[0][0])
         for name, value in json.loads(text).items():

@@ -1,6 +1,7 @@
 """How often each method's interval holds the true value, on the same simulated data sets."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -13,13 +14,15 @@ from bayeswork.lab import study
 from bayeswork.lab.candidate import Candidate, Reading, first_sentence
 from bayeswork.lab.fitting import Fitter
 from bayeswork.lab.intervals import LEVELS, METHODS, Answer, AroundFit, Plan, of_posterior
-from bayeswork.lab.truth import Data, Generate, ModelWorld, Truth, as_truth, world_of
+from bayeswork.lab.truth import Data, Generate, ModelWorld, Truth, as_truth, true_array, world_of
+from bayeswork.methods.mixtures import symmetry_of
 from bayeswork.methods.options import Potentials, Seed, VarNames, require_count
-from bayeswork.methods.reporting import estimates
+from bayeswork.methods.reporting import estimates, natural
 from bayeswork.numerics.batching import Floats
 from bayeswork.numerics.bootstrap_intervals import moments
 from bayeswork.numerics.executors import Executor
 from bayeswork.numerics.intervals import tails
+from bayeswork.numerics.objective import Objective
 from bayeswork.present import tables
 from bayeswork.present.display import Page
 
@@ -111,7 +114,7 @@ def coverage(
     reading = Reading(latent, potentials, rebuild)
     prepare = partial(_Work, model, truth, n, runner.seed, reading, methods, var_names, prob, draws)
     work = prepare()
-    true, target, findings = work.targets(true_values, runner.seed)
+    true, target, findings, pooled = work.targets(true_values, runner.seed)
     arrays = runner.run(prepare, work)[1]
 
     quantities = work.fitter.model.quantities(work.plan.names)
@@ -126,10 +129,11 @@ def coverage(
         square, square_error = study.mean_and_error(error**2)
         sd = moments(np.moveaxis(estimate, 0, -1))[1]
         scatter_error = study.mean_and_error((error - study.mean_and_error(error)[0]) ** 2)[1]
+        bias, bias_error = study.mean_and_error(error)
         figures = {
             "coverage": study.mean_and_error(np.where(answered, held, np.nan)),
             "width": study.mean_and_error(upper - lower),
-            "bias": study.mean_and_error(error),
+            "bias": (bias, np.hypot(bias_error, sd / np.sqrt(pooled))),
             "rmse": (np.sqrt(square), square_error / (2 * np.sqrt(square))),
             "sd": (sd, scatter_error / (2 * sd)),
             "se": study.mean_and_error(arrays["se"]),
@@ -182,44 +186,74 @@ class _Work:
         self._known = self.world.true_values() if isinstance(self.world, ModelWorld) else None
         self._untold = []
         if var_names is None and self._known is not None:
-            known = {name: np.shape(value) for name, value in self._known.items()}
-            self._untold = [
-                name for name, shape in self._shapes.items() if known.get(name) != shape
-            ]
+            self._untold = [name for name in self._shapes if not self._is_known(name)]
             if len(self._untold) < len(self._shapes):
                 self._shapes = {n: s for n, s in self._shapes.items() if n not in self._untold}
         self.plan = Plan(self.fitter.candidate, list(self._shapes), prob, draws)
         is_quick = set(methods) <= {"wald", "sandwich"}
         self.block = min(self.fitter.block, 128 if is_quick else 16)
 
+    def _is_known(self, name: str) -> bool:
+        """Whether the truth has this very quantity, and not one of other labels or another size."""
+        if name not in (known := self._known or {}):
+            return False
+        with suppress(ModelError):
+            return known[name].ndim == self._true(name, known).ndim
+        return False
+
     def targets(
         self, given: Mapping[str, Any] | None, seed: int
-    ) -> tuple[Floats, str, list[Finding]]:
-        """The flat true values, what they are in words, and what to know about them."""
-        findings, target = [], "the given true values"
+    ) -> tuple[Floats, str, list[Finding], float]:
+        """The flat true values, their name, findings, and how many data sets they rest on."""
+        findings: list[Finding] = []
+        target = "the given true values"
         if given is None and self._known is None:
             summit, count = self.fitter.closest(np.random.default_rng([seed, 0, 1]))
             true = estimates(self.fitter.model.quantities(self.plan.names), summit)[0]
             message = (
                 f"The true values are the model's closest to the truth, estimated from {count:,} "
-                f"data sets together. Their own error, {count**-0.5:.3f} of sd, is in each bias."
+                f"data sets together. Their own error, {count**-0.5:.3f} of sd, is in bias_mcse."
             )
-            return true, "the values closest to the truth", [Finding("closest_values", (), message)]
+            findings = [Finding("closest_values", (), message)]
+            return true, "the values closest to the truth", findings, count
         if given is None:
             given, target = self._known or {}, "the truth's values of the same names"
             if self._untold:
-                message = (
-                    f"{listed(self._untold)} is left out: the truth has no fixed value for it."
-                )
+                message = f"{listed(self._untold)} is left out: the truth has no such fixed value."
                 findings.append(Finding("no_true_value", tuple(self._untold), message))
-        for name, shape in self._shapes.items():
-            if name not in given or np.shape(given[name]) not in (shape, ()):
-                raise ModelError(
-                    f"There is no true value of {name} with shape {shape}. Pass true_values=.",
-                    [name],
-                )
-        pieces = [np.broadcast_to(given[n], shape).ravel() for n, shape in self._shapes.items()]
-        return np.concatenate(pieces, dtype=float), target, findings
+        if missing := [name for name in self._shapes if name not in given]:
+            raise ModelError(
+                f"There is no true value of {listed(missing)}. Pass true_values=.", missing
+            )
+        true = np.concatenate([self._true(name, given).ravel() for name in self._shapes])
+        if (ordered := self._in_order(given)) is not None:
+            true = ordered
+            message = "The true components are put in the fits' order, by ascending location."
+            findings.append(Finding("components_ordered", (), message))
+        return true, target, findings, np.inf
+
+    def _true(self, name: str, given: Mapping[str, Any]) -> Floats:
+        model = self.fitter.model
+        return true_array(model.snapshot, name, given[name], np.zeros(model.shapes[name]))
+
+    def _in_order(self, given: Mapping[str, Any]) -> Floats | None:
+        """The true values with a mixture's components renumbered as a fit's are, if they differ."""
+        model, space = self.fitter.model, self.fitter.model.space
+        free = {name: self._true(name, given) for name in space.values if name in given}
+        is_enough = len(free) == len(space.values) or self._shapes.keys() <= free.keys()
+        if not model.is_mixture or not is_enough:
+            return None
+        point = np.asarray(
+            space.unconstrain({n: model.snapshot.initial[n] for n in space.values} | free)
+        )
+        objective = Objective(model.loglik, len(model.rows.of_term), model.responses)
+        symmetry = symmetry_of(model, point, objective) if np.isfinite(point).all() else None
+        if symmetry is None or not {*space.owners[symmetry.members[:, 0]]} <= free.keys():
+            return None
+        if (np.diff(order := symmetry.by_location(point)) > 0).all():
+            return None
+        values = natural(space, symmetry.permuted(point[None], order[None]))
+        return np.asarray(model.quantities(self.plan.names).evaluate(values)[0])
 
     def __call__(self, job: study.Job) -> Data:
         datasets, methods = self.world.draw(study.stream(job, 0), job[2]), self._methods

@@ -1,7 +1,7 @@
 """A candidate's maximum likelihood, its bootstrap and its posterior on each of many data sets."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -14,7 +14,7 @@ from bayeswork.graph.compiled import CompiledModel
 from bayeswork.graph.noncentred import centred_variables
 from bayeswork.graph.opened import at_arguments
 from bayeswork.graph.quantities import Draws, Quantities
-from bayeswork.lab.candidate import Batch, Candidate, Wide, first_sentence
+from bayeswork.lab.candidate import Batch, Candidate, first_sentence
 from bayeswork.lab.truth import Data, python_lock
 from bayeswork.methods.maximum import Maximum, maximise_likelihood
 from bayeswork.methods.nuts import nuts
@@ -32,6 +32,8 @@ from bayeswork.numerics.summit import Status, Summit, maximise
 from bayeswork.numerics.whitening import MAX_DENSE
 
 TUNE = 300
+#: The most data sets that are searched for a second maximum, and the starts for each.
+PILOTS, PILOT_STARTS = 32, 8
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ class Fits:
     maximum: Maximum | None = None
 
     def __iter__(self) -> Iterator["One"]:
-        objective = Objective(**vars(self.batch.likelihood()))
+        objective = replace(self.batch.likelihood(), wide=False)
         for i, position in enumerate(self.batch.positions.tolist()):
             stop_if_abandoned()
             own = self.maximum or Maximum(
@@ -75,7 +77,7 @@ class One:
         """The refits of a bootstrap that only weights the rows."""
         fitted, parts = Fitted(self.model, self.maximum), []
         refit, most = refitter_of(fitted), 4 * block_size(fitted)
-        original = Wide(**vars(self.maximum.objective))
+        original = replace(self.maximum.objective, wide=True)
         for first in range(0, draws, most):
             data = resampler.draw(rng, min(most, draws - first))
             parts.append(refit(data.problems(self.model, original), data.count))
@@ -85,7 +87,8 @@ class One:
 class Fitter:
     """Climbs from one start for all data sets, if a search shows one smooth maximum to climb to.
 
-    Otherwise, as for a mixture or a kink, each data set gets the whole search of `bw.mle`.
+    If any pilot data set has a second maximum, each is searched from many starts as well. For a
+    mixture or a kink, each data set gets all of `bw.mle`.
     """
 
     def __init__(self, candidate: Candidate) -> None:
@@ -94,12 +97,15 @@ class Fitter:
             _ = candidate.opened.loglik, self.model.space.edges, self.model.likelihood_rows()
         self._basis: Floats | None = None
         self.start = self._common_start()
+        self._has_rivals = self._pilot_finds_rivals()
 
     @property
     def block(self) -> int:
         """How many data sets make a job of about a second at most."""
         if self.start is None or not self.candidate.shares_reading:
             return 4
+        if self._has_rivals:
+            return 16
         cells = (len(self.model.rows.of_term) + self.model.overhead) * self.model.space.size
         return int(np.clip(2**21 // cells, 4, 1024 if self.candidate.is_wired else 32))
 
@@ -121,6 +127,8 @@ class Fitter:
             starts = np.tile(self.start, (count, 1))
             bounded = self.model.space.bounded
             found = maximise(batch.likelihood(), starts, np.arange(count), bounded, self._basis)
+            if self._has_rivals:
+                found = self._highest(batch, found)
             if (good := found.status <= Status.EDGE).any():
                 fits.append(Fits(batch[good], found[good], self.start))
             for position, status in zip(batch.positions[~good], found.status[~good], strict=True):
@@ -164,6 +172,36 @@ class Fitter:
             "The parameter values that are closest to the truth cannot be found for this model. "
             "Pass true_values=."
         )
+
+    def _pilot_finds_rivals(self) -> bool:
+        """One data set says little: a Cauchy likelihood has a second maximum in a third of them."""
+        world, space, rng = self.candidate.world, self.model.space, np.random.default_rng(0)
+        cost = (len(self.model.rows.of_term) + self.model.overhead) * space.size
+        count = min(2**18 // cost, PILOTS if self.candidate.is_wired else PILOTS // 2)
+        if self.start is None or self._basis is None or not count:
+            return False
+        for batch in self.candidate.pose(world.draw(rng, count))[0]:
+            if batch.opened is self.candidate.opened:
+                which = np.repeat(np.arange(len(batch.positions)), PILOT_STARTS)
+                errors = np.resize(np.geomspace(1, 30, PILOT_STARTS), len(which))[:, None]
+                offsets = errors * rng.normal(size=(len(which), space.size)) @ self._basis.T
+                starts = self.start + np.where(space.bounded, np.clip(offsets, -3, 3), offsets)
+                found = maximise(batch.likelihood(), starts, which, space.bounded, self._basis)
+                tops = np.where(found.status == Status.INTERIOR, found.value, np.nan)
+                tops = tops.reshape(-1, PILOT_STARTS).T
+                return bool((np.fmax.reduce(tops) - np.fmin.reduce(tops) > 1e-3).any())
+        return False
+
+    def _highest(self, batch: Batch, climbed: Summit) -> Summit:
+        """The search of `bw.mle` on each data set, with no reading of its own."""
+        space, summits = self.model.space, []
+        starts = candidate_starts(space.start, space.units)
+        for i in range(len(batch.positions)):
+            objective = replace(batch[[i]].likelihood(), wide=False)
+            feasible = starts[np.isfinite(objective.values(starts, np.zeros(len(starts), int)))]
+            others = explore(objective, feasible, space.bounded) if len(feasible) else []
+            summits.append(vars(ranked([climbed[i], *others]).best))
+        return Summit(**{name: np.array([each[name] for each in summits]) for name in summits[0]})
 
     def _common_start(self) -> Floats | None:
         space = self.model.space

@@ -9,12 +9,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pymc as pm
+import xarray as xr
 from jax.tree_util import Partial
 from numpy.typing import NDArray
 
 from bayeswork.errors import ModelError, listed, nearest
 from bayeswork.graph.compiled import as_pymc, read
-from bayeswork.graph.opened import Opened, is_outside
+from bayeswork.graph.opened import Opened, deterministics_at, is_outside
+from bayeswork.graph.quantities import labelled
+from bayeswork.graph.snapshot import Snapshot
 from bayeswork.graph.with_data import containers, held_covariates, with_data
 from bayeswork.methods.maximum import maximise_likelihood
 from bayeswork.methods.options import Potentials, require_count
@@ -63,7 +66,11 @@ class Truth:
             )
         if missing := [n for n in initial if n not in given and n not in reading.latent]:
             raise ModelError(f"The truth needs a value for {listed(missing)}.", missing)
-        values = {n: _like(n, given[n], example) for n, example in initial.items() if n in given}
+        values = {
+            name: true_array(reading.snapshot, name, given[name], example)
+            for name, example in initial.items()
+            if name in given
+        }
         try:
             reading.space.start_from(values)
         except ModelError as error:  # a value on an edge, such as tau = 0, is still a truth
@@ -72,6 +79,20 @@ class Truth:
                 raise ModelError(
                     f"The true {listed(outside)} is outside its prior's support.", outside
                 ) from error
+        for name, value in values.items():  # a simplex's transform takes any positive numbers
+            kind = getattr(reading.snapshot.transforms[name], "name", None)
+            if kind == "simplex" and not np.allclose(value.sum(axis=-1), 1, atol=1e-6, rtol=0):
+                raise ModelError(f"The true {name} must sum to 1; got {value}.", [name])
+        stated = [name for name in given if name in derived]
+        for name, value in deterministics_at(reading.snapshot, stated, values).items():
+            if value is None or not np.allclose(
+                true_array(reading.snapshot, name, given[name], value * 1.0), value, 1e-3, 1e-8
+            ):
+                raise ModelError(
+                    f"{name} is a Deterministic, and its true value does not follow from the "
+                    f"others that are given. Set the free variables: {listed(initial)}.",
+                    [name],
+                )
         return Truth(model, values, inputs=self.inputs, potentials=self.potentials)
 
 
@@ -221,7 +242,7 @@ class ModelWorld(World):
             )
         return np.asarray(self._at(self._mean, datasets))
 
-    def true_values(self) -> dict[str, Floats]:
+    def true_values(self) -> dict[str, xr.DataArray]:
         """The parameters, and the Deterministics that follow from them alone."""
         model, found = self.opened.joint, dict(self.values)
         draws = {n: np.asarray(v)[None] for n, v in (model.snapshot.initial | found).items()}
@@ -235,7 +256,7 @@ class ModelWorld(World):
                 )
                 if same(first, second):
                     found[name] = first.reshape(model.shapes[name])
-        return found
+        return {name: labelled(model.snapshot, name, each) for name, each in found.items()}
 
     @cached_property
     def _mean(self) -> Partial | None:
@@ -272,10 +293,33 @@ def _columns(data: Any) -> Data:
     return {name: np.array(values) for name, values in data.items()}
 
 
-def _like(name: str, value: Any, example: NDArray[Any]) -> NDArray[Any]:
+def true_array(snapshot: Snapshot, name: str, value: Any, example: NDArray[Any]) -> NDArray[Any]:
+    """A true value as an array like `example`. One that has labels is matched by them."""
+    own, given = labelled(snapshot, name, example), value
+    if isinstance(value, Mapping):
+        value = pd.Series(value)
+    if isinstance(value, pd.Series | pd.DataFrame):
+        value = xr.DataArray(value)
+    if isinstance(value, xr.DataArray) and value.ndim == own.ndim:
+        value = value.transpose(*own.dims) if {*value.dims} == {*own.dims} else value
+        for ours, theirs in zip(own.dims, value.dims, strict=True):
+            wanted, found = own.get_index(ours), value.get_index(theirs)
+            if wanted.equals(found) or any(
+                each.equals(pd.RangeIndex(len(each))) for each in (wanted, found)
+            ):
+                continue  # positions are no labels
+            if not found.is_unique or not wanted.isin(found).all():
+                raise ModelError(
+                    f"The true {name} is labelled {listed(found)}, but the model's is labelled "
+                    f"{listed(wanted)}.",
+                    [name],
+                )
+            value = value.isel({theirs: found.get_indexer(wanted)})
     array = np.asarray(value, float)
     if array.shape not in (example.shape, ()) or not np.isfinite(array).all():
         raise ModelError(
-            f"The true {name} must be finite, with shape {example.shape}; got {value!r}.", [name]
+            f"The true {name} must be finite, with shape {example.shape}; got {given!r}.", [name]
         )
+    if example.dtype.kind != "f" and (array % 1).any():
+        raise ModelError(f"The true {name} must be a whole number; got {given!r}.", [name])
     return np.broadcast_to(array, example.shape).astype(example.dtype)

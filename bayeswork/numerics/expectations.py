@@ -46,6 +46,13 @@ class Integrand:
         with np.errstate(invalid="ignore"):
             return log_p, np.where(log_p == -np.inf, 0, (log_p if self._relative else 0) - log_q)
 
+    def at_draws(self, draws: NDArray[Any]) -> tuple[Floats, Mask]:
+        """The integrand, and which draws were moved off a pole of p that they had rounded to."""
+        log_p, values = self.at(draws)
+        if (moved := log_p == np.inf).any() and not self.p.value_axes:
+            values = self.at(np.where(moved, np.nextafter(draws, draws.mean(axis=0)), draws))[1]
+        return values, moved
+
     def draws(self, of: Distribution, rng: np.random.Generator, count: int) -> NDArray[Any]:
         """With the axes of the two distributions together."""
         padding = (1,) * (len(self.shape) - len(of.shape))
@@ -79,7 +86,7 @@ def _surely_infinite(f: Integrand, own: NDArray[Any], others: NDArray[Any]) -> M
     """Whether p has mass where q has none, or a tail too heavy for q's."""
     if f.p.is_discrete != f.q.is_discrete:
         return np.array(True)
-    infinite: Mask = (f.at(own)[1] == np.inf).any(axis=0)
+    infinite: Mask = (f.at_draws(own)[0] == np.inf).any(axis=0)
     if f.p.value_axes:
         return infinite
     with np.errstate(all="ignore"):
@@ -102,8 +109,21 @@ def _surely_infinite(f: Integrand, own: NDArray[Any], others: NDArray[Any]) -> M
             log_p, values = f.at(far)
             near, further = np.log(np.abs(far)) + log_p + np.log(np.abs(values))
             lives = (further > near - 1) & (np.log(np.abs(far[1])) + log_p[1] > -700)
-            infinite |= (np.isinf(end) | (end == 0)) & lives & (values[1] > 0)
+            outgrows_a_log = values[1] > 10 * np.abs(values[0])  # which any power of x would tame
+            infinite |= (np.isinf(end) | (end == 0)) & lives & outgrows_a_log
+            infinite |= np.isinf(end) & _grows_until_overflow(f, own, side)
     return infinite
+
+
+def _grows_until_overflow(f: Integrand, own: Floats, side: int) -> Mask:
+    """Whether a tail's share is large and still rising where -log q passes the largest float."""
+    low, middle, high = np.quantile(own, [0.25, 0.5, 0.75], axis=0)
+    distances = np.multiply.outer(np.geomspace(1, 1e8, 128), high - low)
+    log_p, values = f.at(middle + side * distances)
+    shares = np.log(distances) + log_p + np.log(values)
+    first = np.argmax(values == np.inf, axis=0)
+    before, last = np.take_along_axis(shares, np.array([first - 2, first - 1]), axis=0)
+    return np.asarray((first > 1) & (last > 0) & (last > before))
 
 
 def _support(f: Integrand, of: Distribution, draws: NDArray[Any]) -> Floats:
@@ -183,10 +203,12 @@ def _integrated(f: Integrand, own: Floats, others: Floats) -> Expectation | None
 
 def _simulated(f: Integrand, draws: int, rng: np.random.Generator) -> Expectation:
     block = max(2**21 // int(np.prod(f.shape)), 2)
-    sums, squares, centre = np.zeros(()), np.zeros(()), None
+    sums, squares, doubt, centre = np.zeros(()), np.zeros(()), np.zeros(()), None
     with np.errstate(invalid="ignore"):
         for first in range(0, draws, block):
-            values = f.at(f.draws(f.p, rng, min(block, draws - first)))[1]
+            values, moved = f.at_draws(f.draws(f.p, rng, min(block, draws - first)))
+            # Their true values lie further out than floats can show, by about as much again.
+            doubt = doubt + np.abs(values).sum(axis=0, where=moved)
             centre = np.nan_to_num(values.mean(axis=0), posinf=0) if centre is None else centre
             sums, squares = (
                 sums + (values - centre).sum(axis=0),
@@ -194,4 +216,5 @@ def _simulated(f: Integrand, draws: int, rng: np.random.Generator) -> Expectatio
             )
         variance = np.maximum(squares - sums**2 / draws, 0) / (draws - 1)
     assert centre is not None
-    return Expectation(centre + sums / draws, np.sqrt(variance / draws), "monte carlo")
+    error = np.sqrt(variance / draws) + doubt / draws
+    return Expectation(centre + sums / draws, error, "monte carlo")

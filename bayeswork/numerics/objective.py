@@ -34,6 +34,8 @@ class Objective:
     overhead: int = 0
     #: A coordinate below the first row or above the second may be running to an edge of its range.
     edges: Floats | None = None
+    #: For thousands of small problems, whose time would go on calls rather than on arithmetic.
+    wide: bool = False
 
     @property
     def cost(self) -> int:
@@ -95,6 +97,9 @@ class Objective:
         return np.asarray(leverages), slopes
 
     def _run(self, kernel: Any, lanes: int, which: Indices, *arrays: Floats, **static: int) -> Any:
+        if self.wide:
+            most = lanes_for(self.cost * arrays[-1][0].size // arrays[0].shape[1])
+            lanes = max(lanes, 2 ** int(np.log2(most)))
         weights = np.ones((1, self.length), np.float32) if self.weights is None else self.weights
         shared = {name: y for name, y in self.responses.items() if name not in self.replicated}
 
