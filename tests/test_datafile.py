@@ -66,6 +66,20 @@ def test_thousands_are_read_where_they_leave_no_doubt(read, cells):
     assert frame["x"].tolist() == [1234.5, -2.5]
 
 
+@pytest.mark.parametrize("cells", ["1,200,000;2,500", "1.200.000;2.500", "1200000;2\u00a0500"])
+def test_so_are_those_of_whole_numbers(read, cells):
+    frame = read("x;y\n{};1\n{};2\n".format(*cells.split(";"))).frame
+    assert frame["x"].tolist() == [1_200_000, 2500]
+
+
+def test_three_decimals_after_a_comma_follow_the_other_columns(read):
+    assert read("x;y\n1,234;0,5\n2,500;2\n").frame["x"].tolist() == [1.234, 2.5]
+
+
+def test_a_month_is_not_a_decimal(read):
+    assert read("x\n01.2020\n11.2020\n").frame["x"].tolist() == ["01.2020", "11.2020"]
+
+
 def test_numbers_keep_every_digit(read):
     values = np.random.default_rng(1).normal(size=200).tolist()
     assert read("\n".join(["x", *map(repr, values)])).frame["x"].tolist() == values
@@ -126,6 +140,8 @@ def test_a_doubtful_table_is_refused_with_its_cause(read, content, cause):
         ("x;y\n1,5;1\noops;2\n3,5;3\n", "row 3 .* 'oops'"),
         ('x,y\n"1,200",1\n35,2\n', "row 2 .* '1,200'"),
         ("x;y\n35;0,5\n1.200;2\n", "row 3 .* '1.200'"),
+        ("x;y\n850;1\n1.200;2\n", "row 3 .* '1.200'"),
+        ("x;y;z\n1,234;0,5;0.5\n", "row 2 .* '1,234'"),
         ("x\n3%\n5%\n", "row 2 .* '3%'"),
     ],
 )
@@ -222,3 +238,27 @@ def test_a_row_that_may_be_a_summary_is_refused(read, last):
 )
 def test_a_sum_by_chance_is_data(read, content):
     assert len(read(content).frame) == 4
+
+
+SALES = "a;1.000,5;2\nb;20;3\nc;30;7\n"
+
+
+@pytest.mark.parametrize(
+    ("body", "row"),
+    [
+        (f"{SALES}Yhteensä;1.050,5;12\n", 5),
+        (f"{SALES}Total (n = 3);1.050,5;4\n", 5),
+        (f"{SALES}North total;1.050,5;12\n{SALES}", 5),
+        (f"{SALES}Total;1.050,5;12\n" * 2, 5),
+        (f"Total;1.050,5;12\n{SALES}", 2),
+        (f"{SALES}Mean;350,2;4\nSD;563,2;2,6\n", 5),
+    ],
+)
+def test_a_summary_under_another_name_or_in_another_place_is_refused(read, body, row):
+    with pytest.raises(ModelError, match=f"Row {row} .* looks like a summary"):
+        read(f"k;x;y\n{body}")
+
+
+@pytest.mark.parametrize("label", ["Total", "average", "ALL", "Total Energies"])
+def test_data_under_such_a_name_are_kept(read, label):
+    assert len(read(f"k;x;y\n{SALES}{label};25;4\n{SALES}").frame) == 7

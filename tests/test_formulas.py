@@ -37,6 +37,7 @@ def data():
         "answer": np.where(rng.logistic(x - 5) > 0, "yes", "no"),
         "share": rng.uniform(size=N),
         "trials": 20,
+        "flag": x > 5,
     }
     return pd.DataFrame(columns)
 
@@ -80,6 +81,14 @@ def messages(model):
         "(x + z + f)**2",
         "bs(x, df=5) + C(f, Treatment('b'))",
         "I((x - 5)**2) + np.log(x)",
+        "np.exp(-z**2) + I(x**share**2) + I(x * 1e-3 + z)",
+        "I(np.log(x)**2) + I(x**2)",
+        "(x + I(x**2)) * (f + h)",
+        "f * h - h:f",
+        "x * z + z:x:f + z:x",
+        "I(x > 5):z",
+        "0 + flag",
+        "flag + flag:f",
     ],
 )
 def test_the_design_spans_what_statsmodels_spans(data, right):
@@ -127,6 +136,7 @@ def test_yes_is_the_event_and_the_intercept_is_the_ordinary_one(data, make):
         ("r", ["alive", "Dead"], "Dead"),
         ("r", pd.Categorical(["case", "control"], ["control", "case"]), "case"),
         ("r", [False, True], True),
+        ("r", ["Ja", "Nein"], "Ja"),
         ("r[alive]", ["alive", "dead"], "alive"),
         ("I(r == 2)", [1, 2], 2),
     ],
@@ -320,6 +330,46 @@ def test_spaces_do_not_make_a_level_and_declared_levels_are_kept(data):
     assert "similar_levels" in messages(bw.formula("y ~ f", data.astype({"f": "category"})))
 
 
+def test_a_declared_baseline_does_not_excuse_a_misspelt_level(data):
+    data.loc[0, "f"] = "B"
+    with pytest.raises(bw.ModelError, match="differ only by case"):
+        bw.formula("y ~ f", data, levels={"f": ["b"]})
+    assert "similar_levels" in messages(bw.formula("y ~ f", data, levels={"f": ["b", "B"]}))
+
+
+@pytest.mark.parametrize(
+    ("call", "value"),
+    [
+        ("I((x > 5) + (z > 0))", lambda d: 1 * (d["x"] > 5) + 1 * (d["z"] > 0)),
+        ("I(-x**2)", lambda d: -(d["x"] ** 2)),
+        ("log(x, 10)", lambda d: np.log10(d["x"])),
+    ],
+)
+def test_arithmetic_is_rs_on_both_sides(data, call, value):
+    np.testing.assert_allclose(bw.formula(f"{call} ~ 1", data).design.response.data, value(data))
+    [term] = bw.formula(f"y ~ 0 + {call}", data).design.terms
+    np.testing.assert_allclose(term.matrix[:, 0], value(data))
+
+
+@pytest.mark.parametrize("effects", ["0 + x + z", "x + z + 0", "x - 1 + z", "1 + x + z - 1"])
+def test_a_groups_intercept_is_removed_wherever_that_is_written(data, effects):
+    [grouping] = bw.formula(f"y ~ ({effects}|g)", data).design.groupings
+    assert [term.name for term in grouping.terms] == ["x|g", "z|g"]
+    assert grouping.is_correlated
+
+
+def test_logical_factors_take_new_rows(data):
+    model = bw.formula("y ~ flag:x + I(z > 0):share", data)
+    values = somewhere(model)
+    new = model.at_new_data(data.head(1))
+    np.testing.assert_allclose(mean_of(new, values), mean_of(model, values)[:1])
+
+
+def test_a_value_that_looks_like_a_missing_code_is_kept_on_request(data):
+    data.loc[7, "x"] = 999
+    assert bw.formula("y ~ I(x)", data).design.terms[1].matrix.max() == 999
+
+
 def spoilt(column, value):
     return lambda data: data.assign(
         **{column: data[column].astype(object).mask(data.index == 7, value)}
@@ -337,6 +387,9 @@ def spoilt(column, value):
         ("y ~ x", "gaussian", lambda d: d.assign(x=pd.to_datetime(d["g"])), "not numeric"),
         ("y ~ x", "gaussian", spoilt("x", np.inf), "infinite in row 7"),
         ("y ~ x", "gaussian", lambda d: d.assign(x=np.nan), "No row has all its values"),
+        ("y ~ x", "gaussian", spoilt("x", 999), "999 in row 7, which looks like a code"),
+        ("y ~ x", "gaussian", spoilt("y", -99), "-99 in row 7, which looks like a code"),
+        ("y ~ x", "gaussian", lambda d: d.assign(x=[f"Jan-{i % 20}" for i in range(N)]), "not num"),
         ("y ~ f", "gaussian", spoilt("f", "B"), "'B' and 'b', which differ only by case"),
         ("y ~ (1|f)", "gaussian", spoilt("f", "B"), "differ only by case"),
         ("y ~ f", "gaussian", lambda d: d.assign(f=[f"P{i}" for i in range(N)]), "like an ID"),

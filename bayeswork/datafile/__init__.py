@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from bayeswork.datafile import layout, rows
-from bayeswork.datafile.cells import MISSING, Unreadable, has_decimal_commas, typed, ungrouped
+from bayeswork.datafile import layout, rows, totals
+from bayeswork.datafile.cells import MISSING, Unreadable, decimal_marks, typed, ungrouped
 from bayeswork.errors import Finding, ModelError
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
@@ -31,13 +31,13 @@ def read(path: Path, sheet: str | None = None) -> DataFile:
         raw = rows.of_text(path)
     else:
         raise ModelError(f"{path} is not a workbook, so it has no sheet {sheet!r}.")
-    cells, findings = layout.without_totals(layout.table(raw, path), path)
+    cells, findings = totals.without_totals(layout.table(raw, path), path)
     columns = {name: ungrouped(text[~text.isin(MISSING)]) for name, text in cells.items()}
-    decimal_commas = any(map(has_decimal_commas, columns.values()))
+    marks = decimal_marks(columns.values())
 
     frame = {}
     for name, text in columns.items():
-        values = typed(text, decimal_commas)
+        values = typed(text, marks)
         if isinstance(values, Finding):
             findings.append(values)
             values = pd.Series([Unreadable(each, values) for each in text], text.index)

@@ -1,6 +1,7 @@
 """Turns a column of text into numbers, truth values or labels, and never guesses between them."""
 
 import re
+from collections.abc import Collection
 from typing import NoReturn
 
 import numpy as np
@@ -17,12 +18,14 @@ DECIMAL_COMMA = r"[+-]?[0-9]*,[0-9]+(?:[eE][+-]?[0-9]+)?"
 THOUSANDS = r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}"  # 1,234 and 1.234 can each be read two ways
 # Meant as a number, as $1,200.50, 12% and <5 are, but the date 31.01.2024 is not.
 QUANTITY = r"\W*\d+(?:[\s.,']\d{3})*(?:[.,]\d+)?\W*"
+UNBROKEN = "[\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}]"  # between digits, these only group
 GROUPINGS = [
     (",", "[.]"),
     ("[.]", ","),
     ("[ '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}]", "[.,]"),
 ]
-CODE = r"0[0-9]+|[0-9]{16,}"  # as numbers, these would lose their zeros or their last digits
+# As numbers, these would lose their zeros or their last digits, and 01.2024 its meaning.
+CODE = r"0[0-9]+|[0-9]{16,}|0[1-9]\.(?:19|20)[0-9]{2}"
 
 
 class Unreadable:
@@ -53,9 +56,10 @@ def ungrouped(text: pd.Series) -> pd.Series:
     if "\N{MINUS SIGN}" in whole:
         signed = text.str.replace("^\N{MINUS SIGN}(?=[0-9.,])", "-", regex=True)
     for mark, point in GROUPINGS:
+        digits = f"(?:[0-9]+|[1-9][0-9]{{0,2}}(?:{mark}[0-9]{{3}})+)"
         if (
-            re.search(f"{mark}[0-9]{{3}}{point}", whole)
-            and signed.str.fullmatch(f"[+-]?[0-9]+(?:{mark}[0-9]{{3}})*(?:{point}[0-9]+)?").all()
+            re.search(f"{mark}[0-9]{{3}}(?:{point}|{mark}[0-9]{{3}}|(?<={UNBROKEN}...))", whole)
+            and signed.str.fullmatch(f"[+-]?{digits}(?:{point}[0-9]+)?").all()
         ):
             return signed.str.replace(mark, "", regex=True)
     return signed
@@ -70,9 +74,20 @@ def has_decimal_commas(text: pd.Series) -> bool:
     )
 
 
-def typed(text: pd.Series, decimal_commas: bool) -> pd.Series | Finding:
+def decimal_marks(columns: Collection[pd.Series]) -> set[str]:
+    """The marks that some column shows, beyond doubt, to be decimal ones."""
+    marks = {"," for text in columns if has_decimal_commas(text)}
+    for text in columns if marks else []:  # points matter only where they contradict commas
+        points = text[text.str.contains(".", regex=False)]
+        if not points.str.fullmatch(THOUSANDS).all() and text.str.fullmatch(NUMBER).all():
+            marks.add(".")
+    return marks
+
+
+def typed(text: pd.Series, marks: set[str]) -> pd.Series | Finding:
     """A column's filled cells as numbers, truth values or text, or why they are none of these."""
-    if has_decimal_commas(text):
+    has_commas = marks == {","} and text.str.fullmatch(DECIMAL_COMMA).all()
+    if has_commas or has_decimal_commas(text):
         return text.str.replace(",", ".").astype(float)
     numeric = text.str.fullmatch(NUMBER)
     if not numeric.all():
@@ -90,8 +105,13 @@ def typed(text: pd.Series, decimal_commas: bool) -> pd.Series | Finding:
     fractional = text[~text.str.fullmatch("[+-]?[0-9]{1,15}")]
     if fractional.empty:
         return text.astype(np.int64)
-    if decimal_commas and fractional.str.fullmatch(THOUSANDS).all():
-        return _doubt(fractional, "may be in thousands, since other columns have decimal commas")
+    if fractional.str.fullmatch(THOUSANDS).all():
+        if "," in marks:
+            return _doubt(fractional, "may be in thousands, as other columns have decimal commas")
+        # Whatever wrote 850 with no decimals would not pad 1.2 to 1.200.
+        padded = fractional[fractional.str.endswith("0")]
+        if len(padded) and text.str.fullmatch("[+-]?[1-9][0-9]{1,2}").any():
+            return _doubt(padded, "may be in thousands, as other cells have no decimals")
     return text.astype(float)
 
 

@@ -1,4 +1,4 @@
-"""Finds the table among a file's rows: its header, its body, and any row of totals."""
+"""Finds the table among a file's rows: its header and its body."""
 
 import re
 from collections import Counter
@@ -9,9 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bayeswork.datafile.cells import DECIMAL_COMMA, NUMBER
-from bayeswork.errors import Finding, ModelError
-
-SUMMARY = r"(?i)(?:grand )?(?:totals?|totale?|totaal|totaux|sum|summe|gesamt|mean|average)\W*"
+from bayeswork.errors import ModelError
 
 
 def table(rows: list[list[str]], path: Path) -> pd.DataFrame:
@@ -51,28 +49,3 @@ def _names(header: list[str], place: str) -> list[str]:
     if count > 1:
         raise ModelError(f"{place} names {count} columns {name!r}. Give each its own name.")
     return names
-
-
-def without_totals(cells: pd.DataFrame, path: Path) -> tuple[pd.DataFrame, list[Finding]]:
-    """Leave out a last row that is labelled as a total and adds up. Refuse one that may be."""
-    above, last = cells.iloc[:-1], cells.iloc[-1]
-    labels = last[last.str.fullmatch(SUMMARY)]
-    is_labelled = any(not above[name].eq(label).any() for name, label in labels.items())
-    numbers = last[last.str.fullmatch(f"{NUMBER}|{DECIMAL_COMMA}")]
-    sums = (_adds_up(cells[name]) for name in numbers.index)
-    place = f"Row {last.name} of {path}"
-    if is_labelled and any(sums):
-        message = f"{place} holds the totals of the rows above it, and was left out."
-        return above, [Finding("totals_row", (), message)]
-    # One column can add up by chance; that its neighbours do too, or are empty, cannot.
-    if is_labelled or (len(last) > 1 and len(numbers) == last.ne("").sum() and all(sums)):
-        raise ModelError(
-            f"{place} is {last.tolist()}, which looks like a summary of the rows above it. "
-            "Remove it or, if it is data, move it up."
-        )
-    return cells, []
-
-
-def _adds_up(text: pd.Series) -> bool:
-    *parts, total = pd.to_numeric(text.str.replace(",", "."), errors="coerce").fillna(0)
-    return bool(np.count_nonzero(parts) > 2 and total and np.isclose(sum(parts), total, 1e-3, 0))

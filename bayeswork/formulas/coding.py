@@ -44,13 +44,18 @@ def specification(
         auto_scale=False,
         extra_namespace=dict(namespace),
     )
+    names = SimpleNamespace(namespace=_Names(transformations_namespace | dict(namespace)))
+    if is_call(syntax.response):  # Bambi has just read it with the unmended parser
+        left = spec.response_term.term
+        left.components[0].call = deepcopy(syntax.response.call)
+        left.set_type(frame, names)
+        left.set_data(True)
     # Left alone, f/x and a*b*c share one object among terms that must code it differently.
     terms = [deepcopy(term) for term in syntax.description.terms]
     is_ordinal = family.name in ORDINAL  # its thresholds are the intercept
     terms += [Intercept()] if is_ordinal and Intercept() not in terms else []
     description = Model(*terms)
     description.common_terms.sort(key=lambda term: len(getattr(term, "components", ())))  # as in R
-    names = SimpleNamespace(namespace=_Names(transformations_namespace | dict(namespace)))
     matrices = DesignMatrices(description, _without_group_labels(frame, syntax), names)
     matrices = remove_common_intercept(matrices) if is_ordinal else matrices
 

@@ -13,8 +13,11 @@ from bayeswork.errors import Finding, ModelError, listed, nearest
 
 #: With more distinct values that begin with a digit, a column of text holds measurements or dates.
 MAX_NUMBERED_LEVELS = 12
+NAMED_DATE = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\W+\d"  # as Jan-20
 MAX_LEVELS = 2000
 MAX_ROWS = 10**7
+#: What surveys and instruments write for a missing value, when it is far from every true one.
+MISSING_CODES = [sign * (10**digits - 1) for digits in range(2, 8) for sign in (1, -1)]
 
 
 def complete_rows(frame: pd.DataFrame) -> tuple[np.ndarray, list[Finding]]:
@@ -54,12 +57,7 @@ def cleaned(values: pd.Series, *, as_labels: bool) -> tuple[pd.Series, list[Find
     spellings = {each: _spaced(each) for each in raw.unique()}
     levels = sorted(set(spellings.values()), key=lambda level: (level.casefold(), level))
     if twins := _lookalikes(levels):
-        raise ModelError(
-            f"The column {name!r} has the levels {listed(map(repr, twins))}, which differ only by "
-            "case, spaces or a final point. Spell them alike. If they really differ, list them "
-            "with --levels, or make the column a pandas Categorical.",
-            [name],
-        )
+        raise _misspelt(name, twins)
     factor = raw.map(spellings).astype(pd.CategoricalDtype(levels, ordered=True))
     if len(levels) == len(spellings):
         return factor, []
@@ -76,7 +74,7 @@ def require_labels(values: pd.Series) -> None:
     distinct = text.drop_duplicates()
     numeric = distinct.str.fullmatch(f"{NUMBER}|{QUANTITY}")
     whole = distinct.str.fullmatch("-?(?:0|[1-9][0-9]*)")
-    numbered = distinct[distinct.str.match(r"\W?\d")]
+    numbered = distinct[distinct.str.match(rf"\W?\d|{NAMED_DATE}")]
     way_out = (
         f"Write numbers as 1234.5 and leave gaps empty or, if these are labels, use C({name})."
     )
@@ -109,6 +107,23 @@ def require_factor(values: pd.Series, *, may_name_rows: bool) -> None:
         )
 
 
+def require_no_missing_code(values: pd.Series) -> None:
+    """Refuse a value such as -999 that stands far outside the rest of its column."""
+    name, is_code = str(values.name), values.isin(MISSING_CODES)
+    if not is_code.any() or (rest := values[~is_code]).nunique() < 2:
+        return
+    codes, low, high = values[is_code], rest.min(), rest.max()
+    # Skewed data have long gaps at the top, but stay positive.
+    is_far = np.maximum(low - codes, codes - high) > 3 * (high - low)
+    if (found := codes[is_far | ((codes < 0) & (low >= 0))]).size:
+        raise ModelError(
+            f"The column {name!r} has {found.iloc[0]:.0f} in row {found.index[0]}, which looks "
+            f"like a code for a missing value: the rest lie between {low:g} and {high:g}. Leave "
+            f"such cells empty or, if they are true values, write I({name}) in the formula.",
+            [name],
+        )
+
+
 def lookalike_findings(name: str, levels: Collection[Any]) -> list[Finding]:
     """For levels that the user declared, and that are therefore kept apart."""
     if not (twins := _lookalikes(levels)):
@@ -131,7 +146,11 @@ def in_order(values: pd.Series, levels: Sequence[Any]) -> pd.Series:
                 f"Its levels are {listed(map(repr, present), 20)}.",
                 [str(values.name)],
             )
-    others = sorted(set(present) - set(wanted), key=str.casefold)
+    others = sorted(set(present) - {*wanted, ""}, key=str.casefold)
+    text = text.mask(text.eq(""))
+    # Only levels that were both declared are known to differ.
+    if twins := _lookalikes([*{_bare(level): level for level in wanted}.values(), *others]):
+        raise _misspelt(str(values.name), twins)
     return text.astype(pd.CategoricalDtype(wanted + others, ordered=not others))
 
 
@@ -157,6 +176,15 @@ def repeats(weights: pd.Series) -> np.ndarray:
     return np.asarray(counts, int)
 
 
+def _misspelt(name: str, twins: list[Any]) -> ModelError:
+    return ModelError(
+        f"The column {name!r} has the levels {listed(map(repr, twins))}, which differ only by "
+        "case, spaces or a final point. Spell them alike. If they really differ, list them "
+        "with --levels, or make the column a pandas Categorical.",
+        [name],
+    )
+
+
 def _numbers(values: pd.Series, as_labels: bool) -> pd.Series:
     numbers = values.astype(float)  # small integer types would overflow in x**2
     if not (finite := np.isfinite(numbers)).all():
@@ -173,10 +201,13 @@ def _spaced(text: str) -> str:
     return " ".join(normalize("NFC", text).split())
 
 
+def _bare(level: object) -> str:
+    return "".join(normalize("NFKC", str(level)).split()).rstrip(".").casefold()
+
+
 def _lookalikes(levels: Collection[Any]) -> list[Any]:
     """The first set of levels that are spelt alike but for case and spaces."""
     alike: dict[str, list[Any]] = {}
     for level in levels:
-        bare = "".join(normalize("NFKC", str(level)).split()).rstrip(".").casefold()
-        alike.setdefault(bare, []).append(level)
+        alike.setdefault(_bare(level), []).append(level)
     return next((each for each in alike.values() if len(each) > 1), [])

@@ -21,6 +21,7 @@ OTHER_NAMES = {
 ORDINAL = ("cumulative", "sratio")
 LABELLED = ("categorical", *ORDINAL)
 WITH_TRIALS = ("binomial", "beta_binomial", "zero_inflated_binomial")
+YES = ("yes", "y", "true", "ja")  # oui, sí and sim already sort after their no
 TRIALS_CALLS = ("cbind", "p", "prop", "proportion")
 
 #: By the end of a likelihood's name: what its data must be, and the test of that.
@@ -120,4 +121,4 @@ def require_support(name: str, data: np.ndarray, family: Any, rows: pd.Index) ->
 
 def affirmative(levels: list[Any]) -> Any:
     """The level that says yes, if there is one."""
-    return next((each for each in levels if str(each).lower() in ("yes", "y", "true")), None)
+    return next((each for each in levels if str(each).lower() in YES), None)

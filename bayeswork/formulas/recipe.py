@@ -16,6 +16,7 @@ from bayeswork.errors import BayesworkError, Finding, ModelError, listed, neares
 from bayeswork.formulas import columns, families, notes, priors
 from bayeswork.formulas.coding import specification
 from bayeswork.formulas.design import design_of
+from bayeswork.formulas.grammar import with_logical_factors
 from bayeswork.formulas.model import FormulaModel, model_of
 from bayeswork.formulas.syntax import Syntax, factor_column, is_call, names_in, parse
 
@@ -37,6 +38,8 @@ class Recipe:
     def model(self, others: pd.DataFrame | None = None) -> FormulaModel:
         """The model of the rows that are complete, in the columns of `others` too."""
         syntax = parse(self.text)
+        logical = {str(n) for n, v in self.table.items() if types.infer_dtype(v) == "boolean"}
+        with_logical_factors(syntax.description, logical)
         family = families.chosen(self.family, self.link, syntax.response)
         complete, findings = columns.complete_rows(self.table if others is None else others)
         frame = self.table[complete]
@@ -108,6 +111,9 @@ def _cleaned(
     if family.name in families.LABELLED or getattr(response, "reference", None) is not None:
         labels.add(response.name)
 
+    written = " ".join(each.name for each in (response, *syntax.predictors))
+    measured = {n for n in names_in(response, *syntax.predictors) if f"I({n})" not in written}
+
     cleaned, findings = {}, []
     for name, values in frame.items():
         column, found = columns.cleaned(values, as_labels=name in labels)
@@ -116,6 +122,8 @@ def _cleaned(
             raise ModelError(f"{name} is {values.iloc[0]} in every row, so {role}.", [name])
         if name in factors or (name in bare and not types.is_numeric_dtype(column)):
             columns.require_factor(column, may_name_rows=family.name in families.WITH_TRIALS)
+        elif types.is_float_dtype(column) and name in measured - labels:
+            columns.require_no_missing_code(column)
         if name == response.name:
             column = _response(column, values, response.reference, family)
         cleaned[name] = column.array

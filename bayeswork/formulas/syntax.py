@@ -9,20 +9,17 @@ import pandas as pd
 from bambi.transformations import censored, transformations_namespace
 from formulae import expr, transforms
 from formulae.categorical import ENCODINGS
-from formulae.parser import Parser
-from formulae.resolver import Resolver
-from formulae.scanner import Scanner
-from formulae.terms import GroupSpecificTerm, Model, Term
-from formulae.terms.call import Call
-from formulae.terms.call_resolver import CallResolver, LazyOperator
+from formulae.terms import GroupSpecificTerm, Model
 
 from bayeswork.errors import ModelError, listed, nearest
+from bayeswork.formulas.grammar import Parser, Resolver, Scanner, is_operator
 
 FACTOR_CALLS = ("C", "S", "T", "factor", "relevel")
 #: What R accepts and this parser does not.
 HINTS = {
     "^": "Write a power as I(x**2), and all pairs of terms as (a + b + c)**2.",
     "||": "Write uncorrelated effects as (1|g) + (0 + x|g).",
+    "&": "Write both of two conditions as I((a > 0) * (b > 0)).",
     "~ .": "Name each predictor.",
     "~.": "Name each predictor.",
 }
@@ -35,6 +32,11 @@ def _c(*values: Any) -> Any:
 
 def _cbind(successes: pd.Series, failures: pd.Series) -> Any:
     return transforms.proportion(successes, successes + failures)
+
+
+def _log(x: Any, base: Any = None) -> Any:
+    """As in R. NumPy would write the result into the second argument."""
+    return np.log(x) if base is None else np.log(x) / np.log(base)
 
 
 def _surv(time: pd.Series, event: pd.Series) -> Any:
@@ -55,6 +57,7 @@ FUNCTIONS: dict[str, Any] = {
     "c": _c,
     "cbind": _cbind,
     "factor": lambda x, levels=None: transforms.C(x, levels=levels),
+    "log": _log,
     "relevel": transforms.T,
     "np": np,
     "pi": np.pi,
@@ -106,24 +109,6 @@ class Syntax:
         return [name for name in table if name in used]
 
 
-class _Resolver(Resolver):
-    """Keeps the brackets in a term's name, which would otherwise read I(x - 5 ** 2)."""
-
-    def visitCallExpr(self, node: Any) -> Term:
-        return Term(Call(_CallResolver(node).resolve()))
-
-
-class _CallResolver(CallResolver):
-    def visitGroupingExpr(self, node: Any) -> Any:
-        inner = super().visitGroupingExpr(node)
-        return _Bracketed(inner.op, *inner.args) if isinstance(inner, LazyOperator) else inner
-
-
-class _Bracketed(LazyOperator):
-    def __str__(self) -> str:
-        return f"({super().__str__()})"
-
-
 def parse(text: str) -> Syntax:
     """Read a formula, all of it: left alone, the parser ignores whatever follows a slip."""
     if "~" not in text or not text.partition("~")[0].strip():
@@ -138,10 +123,11 @@ def parse(text: str) -> Syntax:
             )
         nodes = list(_nodes(tree))
         for power in _nodes(tree, into_calls=False):
-            if _is(power, "STAR_STAR") and not isinstance(power.left, expr.Grouping):
+            if is_operator(power, "STAR_STAR") and not isinstance(power.left, expr.Grouping):
                 raise ValueError("a power of one term is that term. Write I(x**2)")
-        description = _Resolver(tree).resolve()
-        bars = [_Resolver(node).resolve() for node in nodes if _is(node, "PIPE")]
+        resolver = Resolver(tree)
+        description = resolver.resolve()
+        bars = [node.accept(resolver) for node in nodes if is_operator(node, "PIPE")]
         functions = {node.callee.name.lexeme for node in nodes if isinstance(node, expr.Call)}
     except Exception as error:  # the parser has no one class of error
         hints = "".join(f" {hint}" for sign, hint in HINTS.items() if sign in text)
@@ -182,10 +168,6 @@ def factor_column(component: Any) -> str | None:
     while getattr(call, "callee", None) in FACTOR_CALLS and call.args:
         call = call.args[0]
     return getattr(call, "name", None)
-
-
-def _is(node: Any, operator: str) -> bool:
-    return isinstance(node, expr.Binary) and node.operator.kind == operator
 
 
 def _nodes(node: Any, into_calls: bool = True) -> Iterator[Any]:
