@@ -404,6 +404,7 @@ def spoilt(column, value):
         ("I(count / 2) ~ x", "poisson", None, "whole counts"),
         ("cbind(share, trials) ~ x", "binomial", None, "integer"),
         ("z ~ x", "Gamma", None, "above zero"),
+        ("factor(g) ~ x", "categorical", None, "Write the response as g alone"),
         ("g ~ x", "bernoulli", None, "0 or 1"),
         ("answer ~ x", "gaussian", None, "Use the family bernoulli"),
         ("f ~ x", "bernoulli", None, "Use the family categorical"),

@@ -4,7 +4,6 @@ import operator
 import re
 from typing import Any
 
-import numpy as np
 from formulae import expr, parser, resolver, scanner
 from formulae.terms import Model, NegatedIntercept, Term
 from formulae.terms.call import Call
@@ -111,7 +110,7 @@ class _Operator(LazyOperator):
     def eval(self, data_mask: Any, env: Any) -> Any:
         values = [each.eval(data_mask, env) for each in self.args]
         if self.op in (operator.add, operator.sub, operator.neg):
-            values = [each * 1 if np.asarray(each).dtype == bool else each for each in values]
+            values = [v * 1 if str(getattr(v, "dtype", "")) == "bool" else v for v in values]
         return self.op(*values)
 
 

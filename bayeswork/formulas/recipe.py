@@ -38,6 +38,12 @@ class Recipe:
     def model(self, others: pd.DataFrame | None = None) -> FormulaModel:
         """The model of the rows that are complete, in the columns of `others` too."""
         syntax = parse(self.text)
+        if name := factor_column(syntax.response):
+            raise ModelError(
+                f"Write the response as {name} alone: the families bernoulli, categorical and "
+                "cumulative take it as a factor. Choose its order with --levels (levels=).",
+                [name],
+            )
         logical = {str(n) for n, v in self.table.items() if types.infer_dtype(v) == "boolean"}
         with_logical_factors(syntax.description, logical)
         family = families.chosen(self.family, self.link, syntax.response)
