@@ -28,6 +28,7 @@ from bayeswork.methods.units import units_of
 from bayeswork.numerics.batching import Floats
 from bayeswork.numerics.information import PENALISED
 from bayeswork.numerics.units import Units
+from bayeswork.present.tables import criterion_title
 from bayeswork.results import Fit, LikelihoodFit, PosteriorFit
 
 # Up to this many units each is left out alone; beyond that, a tenth at a time.
@@ -310,10 +311,11 @@ def _verdict(table: pd.DataFrame) -> list[Finding]:
         findings.append(Finding("models_left_out", (), message))
     winners = table[counts.index[counts == counts.max()]].idxmin()
     if len(others := winners[winners != best]):
-        choices = listed(
-            f"{criterion.upper()} prefers {model}" for criterion, model in others.items()
+        choices = "; ".join(
+            f"by {listed(map(criterion_title, own.index))}, {model} is best"
+            for model, own in others.groupby(others, sort=False)
         )
-        message = f"{choices}. " + (
+        message = f"But {choices}. " + (
             "BIC seeks the true model and not the best predictions, so it charges more for size."
             if list(others.index) == ["bic"]
             else "The criteria differ in how far they trust the model, its priors and a large n."
