@@ -122,6 +122,7 @@ def check_fit(
     )
 
 
+@np.errstate(all="ignore")  # a vague prior draws values that overflow
 def _check_prior(
     model: CompiledModel,
     *,

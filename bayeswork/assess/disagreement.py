@@ -182,9 +182,11 @@ def _agreement(
     )
     if unexplained.any():
         message = (
-            f"The methods differ on {listed(mle.index[unexplained])}: {figures}. No one cause "
-            "stands out, so the data are probably too few for the normal approximation behind "
-            "Wald's errors. Prefer the posterior, or the profile."
+            f"The methods differ on {listed(mle.index[unexplained])}: their estimates by up to "
+            f"{shifts[unexplained].max():.2f} standard errors, and their standard errors by up to "
+            f"a factor of {ratios[unexplained].max():.2f}. No one cause stands out, so the data "
+            "are probably too few for the bootstrap, or for Wald's normal approximation. Prefer "
+            "the posterior, or the profile."
         )
         return [Finding("methods_differ", tuple(mle["variable"][unexplained].unique()), message)]
     message = (
