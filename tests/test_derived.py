@@ -163,6 +163,49 @@ def test_near_conjugate_variables_are_never_taken_for_conjugate():
     assert [step.names for step in steps_of(model, read(model), None, None)] == []
 
 
+def test_what_a_switch_hides_at_the_start_is_not_taken_for_conjugate():
+    with pm.Model() as model:
+        effect = pm.Bernoulli("is_used", 0.001) * pm.Normal("effect")
+        pm.Poisson("counts", pm.math.exp(effect), observed=[1, 0, 2])
+        hinge = pm.math.maximum(LINE_X - pm.Uniform("knot", 0, 100), 0)
+        pm.Normal("y", pm.Normal("level") + pm.HalfNormal("slope") * hinge, observed=LINE_Y)
+    found = [step.names for step in steps_of(model, read(model), None, {"is_used": 0})]
+    assert found == [("is_used",), ("level",)]
+    for prior in (lambda: pm.Normal.dist(), lambda rng: rng.normal()):
+        with pytest.raises(bw.ConditionalError, match="conditional of effect is wrong"):
+            bw.gibbs(model, {"effect": prior}, initvals={"is_used": 0})
+
+
+def test_coefficients_follow_a_spread_that_depends_on_covariates():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(20, 4)), rng.normal(size=20)
+    with pm.Model() as model:
+        sd = pm.math.exp(pm.Normal("fan") * X[:, 0])
+        pm.Normal("y", X @ pm.Normal("beta", shape=4), sd, observed=y)
+    [step] = steps_of(model, read(model), None, None)
+    weighted = X.T * np.exp(-3 * X[:, 0])
+    found = step.parameters({"fan": np.array(1.5), "beta": np.zeros(4)})["mu"]
+    np.testing.assert_allclose(found, np.linalg.solve(weighted @ X + np.eye(4), weighted @ y))
+
+
+def test_counts_with_a_fixed_total_are_refused_since_they_could_never_move():
+    with pm.Model() as model:
+        pm.Poisson("y", 1 + pm.Multinomial("split", 10, [0.2, 0.3, 0.5]), observed=[9, 1, 2])
+    with pytest.raises(bw.ConditionalError, match="split have a fixed total"):
+        bw.gibbs(model)
+
+
+def test_many_labels_have_diagnostics_only_if_they_are_asked_for():
+    with pm.Model() as model:
+        z = pm.Bernoulli("z", pm.Beta("w", 1, 1), shape=101)
+        nothing = pm.Normal("empty", shape=0).sum()  # as the slopes of a polynomial of degree 0 are
+        pm.Normal("y", z + nothing, observed=np.linspace(-1, 2, 101))
+    fit = bw.gibbs(model, draws=50, tune=10, random_seed=0)
+    assert fit.summary()["ess_bulk"].dropna().index.tolist() == ["w"]
+    assert fit.summary()["estimate"].notna().all()
+    assert fit.with_variables("z").summary()["ess_bulk"].notna().all()
+
+
 @pytest.mark.slow
 def test_what_is_not_conjugate_is_updated_by_nuts_whatever_its_units():
     with pm.Model() as model:

@@ -25,7 +25,8 @@ pytestmark = pytest.mark.slow
     ],
 )
 def test_every_method_answers_in_one_unit(name, case, unit, tmp_path):
-    analysis = bw.analyze(import_module(f"bayeswork.models.{name}").build(), random_seed=1)
+    module = import_module(f"bayeswork.models.{name}")
+    analysis = bw.analyze(model := module.build(), bootstrap_draws=200, random_seed=1)
     gibbs = [] if name in ("counts", "survival") else ["gibbs"]
     assert ("nothing_conjugate" in codes(analysis)) == (not gibbs)
     assert (list(analysis.fits), analysis.skipped) == (["mle", "bootstrap", "nuts", *gibbs], {})
@@ -39,16 +40,11 @@ def test_every_method_answers_in_one_unit(name, case, unit, tmp_path):
         mle, nuts = (table.xs(method, level="method") for method in ("mle", "nuts"))
         assert (np.abs(nuts["estimate"] - mle["estimate"]) < mle["se"]).all()
     assert unit in analysis.report(tmp_path / "report.html").read_text()
-
-
-@pytest.mark.parametrize("name", ["mixture", "hierarchical", "eight_schools"])
-def test_the_hand_written_conditionals_pass_and_agree_with_nuts(name):
-    module = import_module(f"bayeswork.models.{name}")
-    model = module.build()
-    by_hand = bw.gibbs(model, module.conditionals(model), draws=500, tune=50, random_seed=0)
-    assert all(how.startswith("hand-written") for how in by_hand.steps.values())
-    table = bw.race(bw.nuts(model, random_seed=0), by_hand).summary()
-    assert (table[["gap", "sd_gap"]].abs() < 4).all(axis=None)
+    if gibbs:  # the hand-written conditionals pass, and agree with NUTS
+        by_hand = bw.gibbs(model, module.conditionals(model), draws=500, tune=50, random_seed=0)
+        assert all(how.startswith("hand-written") for how in by_hand.steps.values())
+        table = bw.race(analysis.fits["nuts"], by_hand).summary()
+        assert (table[["gap", "sd_gap"]].abs() < 4).all(axis=None)
 
 
 def test_every_sampler_finds_the_changepoints_exact_posterior():

@@ -20,6 +20,8 @@ from bayeswork.graph.joint import joint_of
 from bayeswork.graph.mixture import levels_of
 from bayeswork.graph.smoothness import enters_smoothly
 from bayeswork.graph.transforms import fixed_bounds
+from bayeswork.methods.starts import states_at
+from bayeswork.methods.switches import switched_states, switches_of
 from bayeswork.methods.verification import faults, shown
 from bayeswork.numerics import conjugate, discrete
 from bayeswork.numerics.batching import Floats, Indices
@@ -77,6 +79,8 @@ class _Deriver:
     def __init__(self, model: CompiledModel, states: Sequence[State]) -> None:
         self.model, self.states, self.joint = model, states, joint_of(model)
         self.rng, self.terms_at = np.random.default_rng(0), from_python(self.joint.terms)
+        self.switches = switches_of(model)
+        self.switched = switched_states(model, states[0], self.switches)
 
     def steps(self, names: Sequence[str]) -> list[Step]:
         """Labels go first, so that they start on the side that the priors favour."""
@@ -96,7 +100,7 @@ class _Deriver:
         steps = [*map(self._discrete, labels), *gaussians, *steps]
 
         # A wrong step could lead the others to states that mean nothing, so drop one at a time.
-        while fault := next(faults(self.model, steps, self.states), None):
+        while fault := next(faults(self.model, steps, self.states, self.switched), None):
             wrong = fault[0]
             position = next(i for i, step in enumerate(steps) if step is wrong)
             steps[position : position + 1] = self._instead_of(wrong)
@@ -124,7 +128,8 @@ class _Deriver:
         return np.array([self.terms_at(state | values(t)) for t in LINE])
 
     def _is_quadratic(self, names: Sequence[str]) -> bool:
-        for state, size in zip([*self.states] * 4, (1, 1e-3, 1e3, 1e6), strict=False):
+        tried = zip([*self.states] * 4, (1, 1e-3, 1e3, 1e6), strict=False)
+        for state, size in [*tried, *((state, 1) for state in self.switched)]:
             lines = {name: size * self.rng.normal(size=(2, *state[name].shape)) for name in names}
 
             def at(t: float, lines: Any = lines) -> State:
@@ -181,26 +186,28 @@ class _Deriver:
             and not self.model.space.discrete
             and all(map(self._support, self.model.space.values))
         ):
-            law = rotated(self.joint.terms, shapes, self._rescaled_states()) or law
+            law = rotated(self.joint.terms, shapes, self._unrelated_states()) or law
         return [_step(tuple(names), "MvNormal" if size > 1 else "Normal", jax.device_put(law))]
 
-    def _rescaled_states(self) -> list[State]:
-        """States in which the scales differ widely, so that each in turn comes to matter."""
-        positive = [name for name in self.states[0] if self._support(name) == "positive"]
-        return [
-            state | {n: state[n] * np.exp(self.rng.normal(0, 3, state[n].shape)) for n in positive}
-            for state in [*self.states] * 4
-        ]
+    def _unrelated_states(self) -> list[State]:
+        """Any two precisions share a basis, so every variable must differ in each state.
+
+        The scales differ widely, so that each in turn comes to matter.
+        """
+        space = self.model.space
+        moves = np.where(space.bounded, 3, 1) * self.rng.normal(size=(8, space.size))
+        return states_at(self.model, space.start + moves)
 
     def _groups(self, shapes: Any, size: int) -> tuple[Indices, Indices] | None:
         snapshot, names = self.model.snapshot, {name for name, _ in shapes}
+        states = self._states_that_vary(set(self.switches) - set(self.model.space.discrete))
         # Labels can change which elements meet in a term, so no one pattern would hold.
         for graph in (snapshot.densities | snapshot.potentials).values():
             if (used := snapshot.uses([graph])) & names and used & set(self.model.space.discrete):
                 return None
 
         def terms(flat: Floats) -> Floats:
-            return np.array([self.terms_at(s | unflattened(shapes, flat)) for s in self.states])
+            return np.array([self.terms_at(s | unflattened(shapes, flat)) for s in states])
 
         base, other = self.rng.normal(size=(2, size))
         try:
@@ -208,8 +215,11 @@ class _Deriver:
         except ModelError:
             return None
 
+    def _states_that_vary(self, switches: set[str]) -> list[State]:
+        return [*self.states, *(self.switched if switches else [])]
+
     def _discrete(self, name: str, by_enumeration: bool = True) -> Step:
-        example = self.states[0][name]
+        example, states = self.states[0][name], self._states_that_vary(set(self.switches) - {name})
         try:
             lowest, levels = levels_of(self.model.snapshot, name)
         except ModelError:  # no end to its values: these serve only to find its terms
@@ -217,8 +227,14 @@ class _Deriver:
 
         def terms(flat: Any) -> Floats:
             labels = {name: flat.astype(example.dtype).reshape(example.shape)}
-            return np.array([self.terms_at(state | labels) for state in self.states])
+            return np.array([self.terms_at(state | labels) for state in states])
 
+        if discrete.has_fixed_total(lambda flat: terms(flat)[0], example.ravel()):
+            raise ConditionalError(
+                f"The elements of {name} have a fixed total, so none can change alone. Write its "
+                "conditional.",
+                [name],
+            )
         if not (found := discrete.colouring(terms, lowest, levels, is_listed=by_enumeration)):
             raise ConditionalError(
                 f"{name} has too many elements that depend on one another to be updated one at a "

@@ -1,7 +1,7 @@
 """The posterior by Gibbs sampling, from full conditionals that are checked before use."""
 
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any
@@ -88,7 +88,7 @@ def gibbs(
         return replace(fit, findings=[NOTHING_CONJUGATE, *fit.findings])
 
     described = {name: _described(step, name) for step in steps for name in step.names}
-    rest = [name for name in reading.space.values if name not in described]
+    rest = _others(reading, described)
     starts = states_near_modes(reading, initvals, chains, rng)
     if rest:
         # NUTS cannot leap to the posterior from afar, as a conjugate step can.
@@ -103,7 +103,7 @@ def gibbs(
         else:
             sweeps.run(tune)
             stats = sweeps.run(draws)
-    sample = {name: each.reshape(-1, *each.shape[2:]) for name, each in stats.pop("values").items()}
+    sample = {name: np.concatenate(each) for name, each in stats.pop("values").items()}
     _require_defined(sample)
     return posterior_fit(
         reading,
@@ -113,6 +113,7 @@ def gibbs(
         chains=chains,
         steps=described | dict.fromkeys(rest, "NUTS"),
         stats=stats,
+        is_named=var_names is not None,
         findings=trajectory_findings(stats) if rest else [],
         blocks=[list(step.names) for step in steps] + [rest] * bool(rest),
         seconds=sweeps.seconds,
@@ -134,7 +135,7 @@ def steps_of(
     # The checks have their own starts and stream, so their verdict does not depend on the seed.
     starts = cache(lambda: dispersed_states(reading, initvals, 2, np.random.default_rng(0)))
     steps = [Conditional(as_pymc(model), reading, *block).step() for block in blocks]
-    derived = derive(reading, [n for n in reading.space.values if n not in written], starts)
+    derived = derive(reading, _others(reading, written), starts)
     if steps:
         verify(reading, steps, starts(), partial(true_conditional, reading))
     return steps + derived
@@ -143,6 +144,11 @@ def steps_of(
 def has_conjugate(model: pm.Model, initvals: Initvals, potentials: Potentials) -> bool:
     """Whether `gibbs(model)` would be anything but NUTS."""
     return bool(steps_of(model, read(model, potentials), None, initvals))
+
+
+def _others(reading: CompiledModel, names: Container[str]) -> list[str]:
+    """The variables still to update. One with no elements needs no step."""
+    return [n for n in reading.space.values if n not in names and all(reading.shapes[n])]
 
 
 def _described(step: Step, name: str) -> str:

@@ -123,6 +123,7 @@ class _Run:
             chains=self.chains,
             steps=steps,
             stats=stats,
+            is_named=self.var_names is not None,
             findings=findings + found + trajectory_findings(stats),
             seconds=chains.seconds,
         )
@@ -160,6 +161,7 @@ class _Run:
             steps=dict.fromkeys(space.values, "PyMC's NUTS")
             | dict.fromkeys(space.discrete, "PyMC's Metropolis"),
             stats=stats,
+            is_named=self.var_names is not None,
             findings=trajectory_findings(stats) if stats else [],
             seconds=tree["posterior"].attrs["sampling_time"],
         )

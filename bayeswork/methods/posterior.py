@@ -24,6 +24,8 @@ from bayeswork.source import Source
 MAX_R_HAT, MIN_ESS = 1.01, 400
 # ArviZ takes some milliseconds an element, so findings look at only this many of the worst.
 MAX_JUDGED = 200
+# A longer vector of labels has diagnostics only if it is asked for by name.
+MAX_LABELS_DIAGNOSED = 100
 
 
 def require_chain_lengths(
@@ -47,11 +49,13 @@ def posterior_fit(
     steps: dict[str, str],
     stats: Mapping[str, NDArray[Any]] | None = None,
     findings: Sequence[Finding] = (),
+    is_named: bool = False,
     **fields: Any,
 ) -> PosteriorFit:
     """`draws` holds the free variables, one chain after another along the leading axis.
 
-    `fields` are further fields of the fit, such as `seconds`.
+    `is_named` says that the user chose `requested`. `fields` are further fields of the fit, such
+    as `seconds`.
     """
     draws = draws_in_order(model, draws)
 
@@ -73,12 +77,14 @@ def posterior_fit(
             {k: (tuple(coords), v) for k, v in stats.items()}, coords
         )
 
-    def describe(quantities: Quantities) -> PosteriorFit:
+    def describe(quantities: Quantities, is_named: bool = True) -> PosteriorFit:
         values = by_chain(quantities)
+        skipped = [n for n in space.discrete if len(space.coordinates([n])) > MAX_LABELS_DIAGNOSED]
+        wanted = is_named | ~np.isin(quantities.owners, skipped)
 
         def diagnose() -> dict[str, xr.Dataset]:
             is_known = quantities is free and len(free.owners) <= MAX_JUDGED
-            diagnostics = free_diagnostics if is_known else _diagnostics(values)
+            diagnostics = free_diagnostics if is_known else _diagnostics_where(values, wanted)
             return {name: quantities.dataset(each) for name, each in diagnostics.items()}
 
         return PosteriorFit(
@@ -95,7 +101,7 @@ def posterior_fit(
             **fields,
         )
 
-    return describe(requested)
+    return describe(requested, is_named)
 
 
 def as_fit(source: Fit | xr.DataTree, model: pm.Model | None, potentials: Potentials) -> Fit:
@@ -141,6 +147,17 @@ def _diagnostics(values: Floats) -> dict[str, Floats]:
             "ess_tail": array_stats.ess(chains[own], method="tail", prob=(0.05, 0.95))[back],
             "r_hat": array_stats.rhat(several[own])[back],
         }
+
+
+def _diagnostics_where(values: Floats, wanted: NDArray[np.bool_]) -> dict[str, Floats]:
+    """NaN for the other elements."""
+    if wanted.all() or not wanted.any():
+        return _diagnostics(values)
+    diagnostics = {}
+    for name, found in _diagnostics(values[..., wanted]).items():
+        diagnostics[name] = np.full(len(wanted), np.nan)
+        diagnostics[name][wanted] = found
+    return diagnostics
 
 
 def _diagnostics_of_worst(values: Floats) -> dict[str, Floats]:

@@ -7,7 +7,7 @@ that has no density, only draws, is tested statistically.
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from itertools import cycle
+from itertools import cycle, product
 from typing import Any
 
 import jax
@@ -20,6 +20,7 @@ from bayeswork.graph.compiled import CompiledModel
 from bayeswork.graph.joint import joint_of
 from bayeswork.methods.reporting import natural
 from bayeswork.methods.starts import states_near_the_mass
+from bayeswork.methods.switches import switched_states
 from bayeswork.numerics import exchange
 from bayeswork.numerics.batching import Floats, compiled, in_batches, lanes_for, take
 from bayeswork.numerics.sweeps import State, Step, from_python
@@ -29,6 +30,9 @@ OWN_DRAWS, SETTLING_SWEEPS, STRETCH = 8, 20, 1000.0
 SAMPLES, DOUBT = (1500, 6000, 24_000), 0.5
 # The chance that one sample refuses a right conditional, and the most numbers it may work through.
 FALSE_ALARM, BUDGET = 1e-8, 3e8
+# How many settings of the discrete variables the statistical check can afford.
+SWITCHED_SAMPLES = 3
+UNDEFINED = "its parameters are invalid or undefined (a negative scale, say)."
 
 
 def verify(
@@ -38,7 +42,8 @@ def verify(
     truth: Callable[[Step, State], str] = lambda step, state: "",
 ) -> None:
     """Raise `ConditionalError` for the first wrong step. `truth` may describe the right one."""
-    for step, state, fault in faults(model, steps, starts):
+    switched = switched_states(model, starts[0], list(model.space.discrete))
+    for step, state, fault in faults(model, steps, starts, switched):
         block = _Block(model, step, state)
         others = listed((f"{n} = {shown(v)}" for n, v in state.items() if n not in step.names), 4)
         lines = [
@@ -51,9 +56,9 @@ def verify(
 
 
 def faults(
-    model: CompiledModel, steps: Sequence[Step], starts: Sequence[State]
+    model: CompiledModel, steps: Sequence[Step], starts: Sequence[State], switched: Sequence[State]
 ) -> Iterator[tuple[Step, State, str]]:
-    """Check at each start, which may be far out, and again where some sweeps lead from it."""
+    """Check at each start, where some sweeps lead from it, and at the `switched` states."""
     rng, updates = np.random.default_rng(0), [from_python(step.update) for step in steps]
     exact = [step for step in steps if step.log_density is not None]
     # A compiled step without a density is Metropolis, or was checked when it was derived.
@@ -65,6 +70,13 @@ def faults(
             block = _Block(model, step, state, rng)
             if fault := block.exact_fault() if step.log_density else block.sampled_fault():
                 yield step, state, fault
+
+    def checked_far_out(state: State) -> Iterator[tuple[Step, State, str]]:
+        for step in sampled:
+            with suppress(ConditionalError), np.errstate(all="ignore"):
+                block = _Block(model, step, state, rng)
+                if not block.discrete.any() and (fault := block.sampled_fault(is_typical=False)):
+                    yield step, state, fault
 
     for start, factor in zip(starts, cycle([STRETCH, 1 / STRETCH])):
         yield from checked(exact, state := start)
@@ -79,11 +91,15 @@ def faults(
         # A dropped prior shows only where the data say little, so blow the scales up and down.
         # Right NumPy code may overflow out there, and labels' probabilities often underflow.
         far = start | {name: np.asarray(factor * state[name]) for name in positive if name in state}
-        for step in sampled:
-            with suppress(ConditionalError), np.errstate(all="ignore"):
-                block = _Block(model, step, far, rng)
-                if not block.discrete.any() and (fault := block.sampled_fault(is_typical=False)):
-                    yield step, far, fault
+        yield from checked_far_out(far)
+
+    # These may leave a component without rows, where a right conditional need not be defined.
+    for other in switched[:SWITCHED_SAMPLES]:
+        yield from checked_far_out(state | {name: other[name] for name in model.space.discrete})
+    for state, step in product(switched, exact):
+        with suppress(ConditionalError), np.errstate(all="ignore"):
+            if (fault := _Block(model, step, state, rng).exact_fault()) not in (None, UNDEFINED):
+                yield step, state, str(fault)
 
 
 class _Block:
@@ -248,7 +264,7 @@ def _fault(probes: Floats, joint: Floats, claimed: Floats, discrete: bool) -> st
     possible, allowed = np.isfinite(joint), np.isfinite(claimed)
     # A gamma of tiny shape can round a draw to 0, so one undefined draw proves nothing.
     if not (own := np.flatnonzero(allowed[:OWN_DRAWS])).size:
-        return "its parameters are invalid or undefined (a negative scale, say)."
+        return UNDEFINED
     if not possible[own].any():
         return f"it draws {shown(probes[own[0]])}, which the model rules out."
     best = own[np.argmax(np.where(possible[own], claimed[own], -np.inf))]

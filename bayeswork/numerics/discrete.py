@@ -43,6 +43,24 @@ def colouring(
     return np.arange(size), np.repeat(np.arange(size)[:, None], length, axis=1)
 
 
+def has_fixed_total(terms: Callable[[Any], Floats], labels: Indices) -> bool:
+    """Whether one element can give to another, though neither can change alone."""
+
+    def is_possible(*changes: tuple[int, int]) -> bool:
+        changed = labels.copy()
+        for element, change in changes:
+            changed[element] += change
+        return bool(np.isfinite(terms(changed)).all())
+
+    largest = np.argsort(-labels, kind="stable")[:4].tolist()
+    pairs = [(i, j % len(labels)) for i in largest for j in (i - 1, i + 1, int(labels.argmin()))]
+    return any(
+        not is_possible((i, -1)) and not is_possible((j, 1)) and is_possible((i, -1), (j, 1))
+        for i, j in pairs
+        if i != j
+    )
+
+
 def _sparse_colouring(
     terms: Callable[[Any], Floats], lowest: Indices, levels: Indices
 ) -> tuple[Indices, Indices] | None:
