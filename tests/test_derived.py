@@ -160,6 +160,7 @@ def test_near_conjugate_variables_are_never_taken_for_conjugate():
         pm.Uniform("spread", 0, pm.InverseGamma("end", 2, 1, initval=20), observed=FIVE)
         product = pm.Normal("product", 1, 1, shape=2)
         normal(product[0] * product[1])
+        normal(pm.Normal("empty", shape=0).sum())  # the slopes of a polynomial of degree 0
     assert [step.names for step in steps_of(model, read(model), None, None)] == []
 
 
@@ -197,9 +198,8 @@ def test_counts_with_a_fixed_total_are_refused_since_they_could_never_move():
 
 def test_many_labels_have_diagnostics_only_if_they_are_asked_for():
     with pm.Model() as model:
-        z = pm.Bernoulli("z", pm.Beta("w", 1, 1), shape=101)
-        nothing = pm.Normal("empty", shape=0).sum()  # as the slopes of a polynomial of degree 0 are
-        pm.Normal("y", z + nothing, observed=np.linspace(-1, 2, 101))
+        z = pm.Bernoulli("z", 0.5, shape=101)
+        pm.Normal("y", z + pm.Normal("w"), observed=np.linspace(-1, 2, 101))
     fit = bw.gibbs(model, draws=50, tune=10, random_seed=0)
     assert fit.summary()["ess_bulk"].dropna().index.tolist() == ["w"]
     assert fit.summary()["estimate"].notna().all()

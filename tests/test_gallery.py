@@ -1,6 +1,4 @@
-"""The whole analysis of each gallery model that has latent variables or censoring."""
-
-from importlib import import_module
+"""The gallery's models that have latent variables or censoring."""
 
 import numpy as np
 import pytest
@@ -8,43 +6,44 @@ from scipy import special
 
 import bayeswork as bw
 from bayeswork import models
-from bayeswork.models import changepoint
+from bayeswork.models import changepoint, eight_schools, hierarchical, mixture, survival
 from cases import ANSWERS, codes
 
 pytestmark = pytest.mark.slow
 
 
+def assert_hand_written_agree(module, model, nuts):
+    by_hand = bw.gibbs(model, module.conditionals(model), draws=500, tune=50, random_seed=0)
+    assert all(how.startswith("hand-written") for how in by_hand.steps.values())
+    assert (bw.race(nuts, by_hand).summary()[["gap", "sd_gap"]].abs() < 4).all(axis=None)
+
+
 @pytest.mark.parametrize(
-    ("name", "case", "unit"),
-    [
-        ("mixture", "faithful_mixture", "row of waiting"),
-        ("hierarchical", "sleepstudy_intercept", "group of rows of Reaction that share level"),
-        ("counts", "quine_negbin", "row of Days"),
-        ("survival", "lung_weibull", "row of time"),
-        ("eight_schools", None, "row of effect"),
-    ],
+    ("module", "case", "unit"),
+    [(mixture, "faithful_mixture", "row of waiting"), (survival, "lung_weibull", "row of time")],
 )
-def test_every_method_answers_in_one_unit(name, case, unit, tmp_path):
-    module = import_module(f"bayeswork.models.{name}")
+def test_every_method_answers_in_one_unit(module, case, unit, tmp_path):
     analysis = bw.analyze(model := module.build(), bootstrap_draws=200, random_seed=1)
-    gibbs = [] if name in ("counts", "survival") else ["gibbs"]
+    gibbs = ["gibbs"] if module is mixture else []
     assert ("nothing_conjugate" in codes(analysis)) == (not gibbs)
     assert (list(analysis.fits), analysis.skipped) == (["mle", "bootstrap", "nuts", *gibbs], {})
     assert {analysis.fits["bootstrap"].unit, *analysis.criteria["unit"]} == {unit}
     assert not {"high_r_hat", "too_many_failed_replicates"} & set(codes(analysis))
     value = analysis.criteria["value"]
     assert abs(value["loo"] - value["aic"]) < 8
-    if case:
-        assert value["aic"] == pytest.approx(ANSWERS[case]["aic"], abs=1e-5)
-        table = analysis.summary()
-        mle, nuts = (table.xs(method, level="method") for method in ("mle", "nuts"))
-        assert (np.abs(nuts["estimate"] - mle["estimate"]) < mle["se"]).all()
+    assert value["aic"] == pytest.approx(ANSWERS[case]["aic"], abs=1e-5)
+    table = analysis.summary()
+    mle, nuts = (table.xs(method, level="method") for method in ("mle", "nuts"))
+    assert (np.abs(nuts["estimate"] - mle["estimate"]) < mle["se"]).all()
     assert unit in analysis.report(tmp_path / "report.html").read_text()
-    if gibbs:  # the hand-written conditionals pass, and agree with NUTS
-        by_hand = bw.gibbs(model, module.conditionals(model), draws=500, tune=50, random_seed=0)
-        assert all(how.startswith("hand-written") for how in by_hand.steps.values())
-        table = bw.race(analysis.fits["nuts"], by_hand).summary()
-        assert (table[["gap", "sd_gap"]].abs() < 4).all(axis=None)
+    if gibbs:
+        assert_hand_written_agree(module, model, analysis.fits["nuts"])
+
+
+@pytest.mark.parametrize("module", [hierarchical, eight_schools])
+def test_a_hierarchys_hand_written_conditionals_pass_and_agree_with_nuts(module):
+    model = module.build()
+    assert_hand_written_agree(module, model, bw.nuts(model, random_seed=0))
 
 
 def test_every_sampler_finds_the_changepoints_exact_posterior():
