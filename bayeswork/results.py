@@ -130,7 +130,7 @@ class Fit(Displayed):
     def _draws(self, name: str) -> NDArray[np.float64]:
         """One variable's draws, on the last axis."""
         values = self.tree["posterior"][name].to_numpy().astype(float)
-        return np.moveaxis(values.reshape(-1, *values.shape[2:]), 0, -1)
+        return np.moveaxis(np.concatenate(values), 0, -1)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
