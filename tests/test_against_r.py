@@ -10,7 +10,7 @@ def values(mapping):
     return np.array(list(mapping.values()), float)
 
 
-SLOW = (cases.sleepstudy_slope, cases.cbpp_nagq1)
+SLOW = (cases.sleepstudy_slope, cases.cbpp_nagq1, cases.cbpp_nagq25, cases.lung_weibull)
 
 
 @pytest.mark.parametrize(

@@ -92,6 +92,7 @@ def test_numbers_are_shown_to_the_digits_of_their_error(value, error, text):
     assert number(value, error) == text
 
 
+@pytest.mark.slow
 def test_new_data_of_the_same_shape_compile_nothing_and_old_models_are_freed():
     events, models = [], weakref.WeakSet()
 

@@ -121,10 +121,13 @@ def test_a_planted_misfit_is_named_and_a_right_model_passes(make, respond, stati
     assert statistic in findings[0].message if statistic else findings == []
 
 
-def test_a_block_of_rows_holds_only_its_own_data():
+def test_a_block_of_rows_computes_only_its_own():
     X = with_intercept(np.linspace(-1, 1, 500))
     block = read(logistic(X, np.arange(500) % 2)).loglik_of_rows(["y"], slice(100, 120))
-    assert max(len(array) for array in jax.tree.leaves(block)) == 20
+    program = jax.make_jaxpr(block)({"beta": np.zeros(2)})
+    shapes = {result.aval.shape for step in program.eqns for result in step.outvars}
+    assert (20,) in shapes
+    assert (500,) not in shapes
     eta = X[100:120] @ [0.5, 2]
     expected = stats.bernoulli.logpmf(np.arange(20) % 2, special.expit(eta))
     np.testing.assert_allclose(block({"beta": np.array([0.5, 2])}), expected)

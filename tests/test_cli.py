@@ -106,6 +106,7 @@ def test_json_keeps_nan_and_the_infinities_apart():
     assert [row["x"] for row in rows] == [None, "Infinity", "-Infinity", 0.30000000000000004]
 
 
+@pytest.mark.slow
 def test_a_gallery_model_takes_a_file_and_a_stray_id_does_not_block_it():
     Path("mine.csv").write_text("id;hours\n1;0,5\n2;2,5\n3b;3\n")
     found = results("exponential --data mine.csv --methods mle,gibbs --draws 100 --chains 1")

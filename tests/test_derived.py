@@ -164,6 +164,7 @@ def test_near_conjugate_variables_are_never_taken_for_conjugate():
     assert [step.names for step in steps_of(model, read(model), None, None)] == []
 
 
+@pytest.mark.slow
 def test_what_a_switch_hides_at_the_start_is_not_taken_for_conjugate():
     with pm.Model() as model:
         effect = pm.Bernoulli("is_used", 0.001) * pm.Normal("effect")
@@ -177,6 +178,7 @@ def test_what_a_switch_hides_at_the_start_is_not_taken_for_conjugate():
             bw.gibbs(model, {"effect": prior}, initvals={"is_used": 0})
 
 
+@pytest.mark.slow
 def test_coefficients_follow_a_spread_that_depends_on_covariates():
     rng = np.random.default_rng(0)
     X, y = rng.normal(size=(20, 4)), rng.normal(size=20)
@@ -196,6 +198,7 @@ def test_counts_with_a_fixed_total_are_refused_since_they_could_never_move():
         bw.gibbs(model)
 
 
+@pytest.mark.slow
 def test_many_labels_have_diagnostics_only_if_they_are_asked_for():
     with pm.Model() as model:
         z = pm.Bernoulli("z", 0.5, shape=101)

@@ -63,7 +63,7 @@ def test_ctrl_c_abandons_the_running_jobs_and_starts_no_more():
     def endless(job):
         def step(batch):
             steps.append(job)
-            if len(steps) == 20:
+            if len(steps) % 500 == 20:  # again, in case a finaliser swallowed it
                 signal.pthread_kill(main, signal.SIGINT)
             time.sleep(0.005)
             return batch

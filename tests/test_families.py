@@ -46,6 +46,7 @@ def test_censored_gamma_and_t_need_derivatives_that_jax_lacks():
     assert_maximises(bw.mle(student), lambda nu, s: censored(stats.t(nu, scale=s), z, 1.5))
 
 
+@pytest.mark.slow
 def test_zero_inflation_and_hurdles():
     rng = np.random.default_rng(0)
     y = rng.poisson(3, 150) * (rng.random(150) < 0.7)
@@ -217,6 +218,7 @@ def test_a_deterministic_has_the_profile_of_what_it_transforms_and_the_plot_show
     close(quadratic, 5 * (12.3 * x - 1) ** 2)
 
 
+@pytest.mark.slow
 def test_correlation_and_covariance_matrices_count_their_free_elements():
     rows = np.random.default_rng(0).multivariate_normal(np.zeros(3), 0.5 + np.eye(3) / 2, 40)
     with pm.Model() as covariance:

@@ -123,6 +123,7 @@ def test_right_conditionals_pass_on_large_and_badly_scaled_data():
     assert abs(fit.estimate["beta"][1] - slope) < 0.2 * fit.se["beta"][1]
 
 
+@pytest.mark.slow
 def test_discrete_labels_and_any_family_are_drawn():
     y = np.array([-0.6, 0.2, 0.9, 1.4, 1.7, 2.6, 3.3, 0.1])
     with pm.Model() as model:

@@ -27,6 +27,7 @@ def one_way(y=Y, group=GROUP, centred=True, prior_sd=10):
 
 
 @pytest.mark.parametrize("centred", [True, False])
+@pytest.mark.slow
 def test_both_forms_give_one_answer_whatever_the_units_order_and_priors(centred):
     fit = bw.mle(one_way(centred=centred))
     close(fit.summary()["estimate"], [4.25, 1.831438, 1])
@@ -62,6 +63,7 @@ def test_the_bootstrap_resamples_whole_groups_or_redraws_their_effects():
     close(bw.mle(model).summary(method="sandwich").loc["mu", "se"], by_group)
 
 
+@pytest.mark.slow
 def test_ten_thousand_groups_match_the_analysis_of_variance():
     rng = np.random.default_rng(0)
     table = rng.normal(50, 2, (10_000, 1)) + rng.normal(0, 3, (10_000, 10))
@@ -71,6 +73,7 @@ def test_ten_thousand_groups_match_the_analysis_of_variance():
     close(fit.summary()["estimate"], expected, 7)
 
 
+@pytest.mark.slow
 def test_eight_schools_is_on_its_boundary():
     data, fit = cases.load("eight_schools"), bw.mle(eight_schools.build())
     y, se = data["effect"], data["se"]

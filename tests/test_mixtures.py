@@ -80,6 +80,7 @@ def test_a_small_tight_cluster_that_is_real_is_kept():
     close(bw.mle(normals(y)).estimate["mu"], [y[:100].mean(), y[100:].mean()], 5)
 
 
+@pytest.mark.slow
 def test_three_unequal_components_are_found_and_ordered():
     rng = np.random.default_rng(0)
     parts = [rng.normal(mean, 1, size) for mean, size in [(-20, 15), (0, 250), (14, 35)]]
@@ -97,6 +98,7 @@ def test_a_bernoulli_label_is_summed_out():
     close(fit.effects["z"], [0, 0, 1, 1, 1, 1, 1, 0])
 
 
+@pytest.mark.slow
 def test_two_lines_through_one_intercept_keep_their_identity_in_replicates():
     rng = np.random.default_rng(0)
     x = rng.uniform(0, 4, 200)
@@ -123,6 +125,7 @@ def test_two_lines_through_one_intercept_keep_their_identity_in_replicates():
     np.testing.assert_allclose(replicates.summary()["se"], fit.summary()["se"], rtol=0.3)
 
 
+@pytest.mark.slow
 def test_a_label_can_belong_to_a_whole_group_of_counts():
     rng = np.random.default_rng(0)
     y = rng.poisson(rng.choice([2, 5], 40)[:, None], (40, 4))
@@ -140,6 +143,7 @@ def test_a_label_can_belong_to_a_whole_group_of_counts():
     assert fit.unit == "group of rows of y that share z"
 
 
+@pytest.mark.slow
 def test_posterior_draws_come_back_in_one_order_from_either_sampler():
     with pm.Model() as model:
         mu = pm.Normal("mu", 3, 10, shape=2)

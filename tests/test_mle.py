@@ -103,6 +103,7 @@ def test_no_successes_put_p_on_its_boundary():
     close(fit.interval(method="profile")["p"], [0, 0.147908])
 
 
+@pytest.mark.slow
 def test_underdispersed_counts_reach_the_poisson_limit():
     with pm.Model() as model:
         mean, alpha = pm.HalfNormal("mean", 10), pm.Exponential("alpha", 1)
@@ -117,6 +118,7 @@ def test_underdispersed_counts_reach_the_poisson_limit():
 
 
 @pytest.mark.parametrize("seed", range(8))
+@pytest.mark.slow
 def test_a_shape_near_its_limit_loses_no_digits(seed):
     rng = np.random.default_rng(seed)
     counts, values = rng.poisson(4, 100), rng.normal(size=100)
@@ -350,6 +352,7 @@ def test_a_kink_has_an_estimate_and_no_curvature(y, b):
         close(2 * len(y) * np.log(np.abs(y - limit).mean() / b), 3.841459, 3)
 
 
+@pytest.mark.slow
 def test_quantile_regression_is_the_linear_programme():
     rng = np.random.default_rng(0)
     X = with_intercept(rng.normal(2000, 10, 200), *rng.normal(size=(3, 200)))

@@ -78,6 +78,7 @@ def test_warm_up_finds_the_scale_when_the_mode_has_no_curvature():
     assert fit.tree["sample_stats"]["n_steps"].mean() < 20
 
 
+@pytest.mark.slow
 def test_a_funnel_is_sampled_in_its_non_centred_form():
     with pm.Model() as model:
         pm.Normal("x", 1, pm.math.exp(pm.Normal("v", 0, 3) / 2), shape=9)

@@ -72,6 +72,7 @@ def test_each_replicate_chooses_the_model_that_least_squares_would():
         bw.bootstrap({"y": models["degree 2"], "other": polynomial(2, -DATA["y"])})
 
 
+@pytest.mark.slow
 def test_bands_that_choose_the_knot_are_those_of_a_direct_simulation(monkeypatch):
     readings = []
     maximise = procedure.maximise_likelihood

@@ -158,6 +158,7 @@ def test_the_model_is_left_as_it_was_and_is_not_kept_alive():
     assert reference() is None
 
 
+@pytest.mark.slow
 def test_new_data_of_the_same_shape_compile_nothing():
     def fit(seed):
         rng = np.random.default_rng(seed)

@@ -77,7 +77,8 @@ def test_the_criteria_share_one_scale(analysis):
 
 @pytest.mark.filterwarnings("ignore:Estimated shape parameter")
 def test_stock_arviz_reads_the_joint_tree(analysis):
-    assert -2 * az.loo(analysis.tree).elpd == pytest.approx(analysis.criteria.loc["loo", "value"])
+    ours = bw.loo(analysis.fits["nuts"], refit=False)
+    assert az.loo(analysis.tree).elpd == pytest.approx(ours.elpd)
     assert {"mle", "bootstrap", "gibbs", "posterior_predictive"} <= set(analysis.tree.children)
     shapes = {tree["posterior"]["beta"].shape for tree in analysis.trees.values()}
     assert shapes == {(1, 2000 - analysis.fits["bootstrap"].failed, 9)}

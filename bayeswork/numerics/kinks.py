@@ -25,19 +25,23 @@ def score_basis(objective: Objective, point: Floats) -> Floats | None:
 
 def maximise_kinked(objective: Objective, starts: Floats, which: Indices, basis: Floats) -> Summit:
     """Climb from each start. The status is KINK where no probe finds higher ground."""
-    points = starts
+    count, size = starts.shape
+    alone = np.diag(conditional_scales(basis))
+    mixed = np.random.default_rng(0).normal(size=(2 * size + 4, size)) @ basis.T
+    steps = 1e-4 * np.vstack([alone, mixed])
+    points, values, rows = starts.copy(), np.empty(count), np.arange(count)
     with np.errstate(all="ignore"):
-        for _ in range(2):  # a fresh inverse Hessian frees a run that has stalled
-            points, values = _bfgs(objective, points, which, basis)
-
-        size = starts.shape[1]
-        alone = np.diag(conditional_scales(basis))
-        mixed = np.random.default_rng(0).normal(size=(2 * size + 4, size)) @ basis.T
-        near, far = (
-            _changes(objective, points, values, which, offsets)
-            for offsets in (1e-4 * np.vstack([alone, mixed]), 300 * np.vstack([alone, basis.T]))
-        )
-    is_top = np.isfinite(values) & (near < 1e-7).all(axis=1)
+        for attempt in range(4):
+            for _ in range(2):  # a fresh inverse Hessian frees a run that has stalled
+                points[rows], values[rows] = _bfgs(objective, points[rows], which[rows], basis)
+            near = _changes(objective, points[rows], values[rows], which[rows], steps)
+            rises = ~(near < 1e-7).all(axis=1)
+            if not len(rows := rows[rises]) or attempt == 3:
+                break
+            # Exactly on a ridge the gradient can point nowhere, so step to the higher ground.
+            points[rows] += np.vstack([steps, -steps])[near[rises].argmax(axis=1)]
+        far = _changes(objective, points, values, which, 300 * np.vstack([alone, basis.T]))
+    is_top = np.isfinite(values) & ~np.isin(np.arange(count), rows)
     level = far > -1e-3
     status = np.select([~is_top, level.any(axis=1)], [Status.STUCK, Status.FLAT], Status.KINK)
     return Summit(
