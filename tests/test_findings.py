@@ -12,7 +12,8 @@ pytestmark = pytest.mark.slow
 
 @pytest.mark.parametrize(("code", "cause", "make", "methods"), STUDY["PLANTED"])
 def test_a_planted_cause_is_found(code, cause, make, methods):
-    assert sum(code in found for found in STUDY["codes"](make, 10, methods)) >= 9, cause
+    runs = 3 if "nuts" in methods else 10  # sampling is slow
+    assert sum(code in found for found in STUDY["codes"](make, runs, methods)) >= 0.9 * runs, cause
 
 
 def test_a_right_model_seldom_raises_an_alarm():
