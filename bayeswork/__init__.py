@@ -14,7 +14,8 @@ from bayeswork.errors import (
 
 if TYPE_CHECKING:
     from bayeswork import lab
-    from bayeswork.analysis import Analysis, analyze
+    from bayeswork.analysis import analyze
+    from bayeswork.analysis_result import Analysis
     from bayeswork.assess.checking import check
     from bayeswork.assess.comparison import compare
     from bayeswork.assess.comparison_result import Comparison
@@ -70,7 +71,7 @@ __all__ = [
 
 # These are imported on first use, so that `bayeswork --help` does not wait for PyMC and JAX.
 _HOMES = {
-    "Analysis": "analysis",
+    "Analysis": "analysis_result",
     "Comparison": "assess.comparison_result",
     "Fit": "results",
     "GibbsStep": "methods.gibbs_step",

@@ -8,7 +8,8 @@ import numpy as np
 import pymc as pm
 
 from bayeswork import archive
-from bayeswork.analysis import Analysis, streams_of
+from bayeswork.analysis import streams_of
+from bayeswork.analysis_result import Analysis
 from bayeswork.assess.predictive import PredictiveCheck
 from bayeswork.errors import FileError, Finding, ModelError
 from bayeswork.graph.compiled import CompiledModel, read

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from bayeswork.assess.discrepancies import OF_RESIDUALS, response_kind, statistics_for
 from bayeswork.assess.predictive import PredictiveCheck, PredictiveChecks
-from bayeswork.assess.simulation import effects_of, evenly, for_groups, simulate
+from bayeswork.assess.simulation import effects_of, for_groups, simulate
 from bayeswork.errors import Finding, ModelError
 from bayeswork.graph.censoring import limits_of
 from bayeswork.graph.compiled import CompiledModel, as_pymc, read
@@ -26,6 +26,7 @@ from bayeswork.methods.posterior import as_fit
 from bayeswork.methods.reporting import observed_data
 from bayeswork.methods.statistic import Estimates
 from bayeswork.numerics.batching import Floats, Indices, in_threads, take
+from bayeswork.numerics.draws import count_of, evenly
 from bayeswork.numerics.units import summed
 from bayeswork.results import Fit, PosteriorFit
 
@@ -109,7 +110,7 @@ def check_fit(
     if source.is_weighted:
         raise ModelError("A predictive check needs a row for each individual, not weights.")
     source.model.likelihood_rows()  # refuses a model with no likelihood, or with an unknown one
-    available = len(next(iter(source.draws.values())))
+    available = count_of(source.draws)
     draws = draws or _default_draws(source.model, available if available > 1 else 4000)
     groups = groups or ("same" if kind == "posterior" else "new")
     model, values = for_groups(source.model, evenly(source.draws, draws), groups, rng)
@@ -187,7 +188,7 @@ class _Replicator:
 
     def run(self, chains: int) -> dict[str, Any]:
         """The fields of a check. The replicates line up with the `chains` if all are kept."""
-        model, count = self._model, len(next(iter(self._draws.values())))
+        model, count = self._model, count_of(self._draws)
         blocks = np.array_split(np.arange(count), min(-(-count * self._size // BLOCK_CELLS), count))
 
         def run(job: tuple[Indices, np.random.Generator]) -> tuple[Draws, _Data, pd.DataFrame]:
@@ -257,7 +258,7 @@ class _Replicator:
 
     def _own_tables(self, draws: Draws, data: _Data) -> tuple[pd.DataFrame, pd.DataFrame]:
         """The user's discrepancies, of the observed data and of the replicates."""
-        names, count = list(data), len(next(iter(data.values())))
+        names, count = list(data), count_of(data)
         estimates = Estimates(self._model, draws)
         values = np.empty((2, count, len(self._own)))
         for j, (title, function) in enumerate(self._own.items()):

@@ -1,20 +1,16 @@
-"""Compares models by every criterion, on one scale and one unit."""
+"""Fits models and scores them by every criterion, on one scale and one unit."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import arviz_stats as az
 import numpy as np
-import pandas as pd
-import xarray as xr
-from arviz_stats.utils import ELPDData
 from numpy.typing import ArrayLike
-from scipy.special import softmax
 
 from bayeswork.assess import criteria, validation
-from bayeswork.assess.comparison_result import CRITERIA, Comparison, stacked_by
+from bayeswork.assess.comparison_result import Comparison
+from bayeswork.assess.comparison_table import Tally, comparison_table
+from bayeswork.assess.comparison_verdict import verdict
 from bayeswork.assess.provenance import as_integer, text_of
 from bayeswork.errors import BayesworkError, EstimationError, Finding, ModelError, listed
 from bayeswork.graph.compiled import CompiledModel, as_pymc, read
@@ -25,10 +21,8 @@ from bayeswork.methods.mle import mle
 from bayeswork.methods.nuts import nuts
 from bayeswork.methods.options import Potentials, Seed, require_count
 from bayeswork.methods.units import units_of
-from bayeswork.numerics.batching import Floats
 from bayeswork.numerics.information import PENALISED
 from bayeswork.numerics.units import Units
-from bayeswork.present.tables import criterion_title
 from bayeswork.results import Fit, LikelihoodFit, PosteriorFit
 
 # Up to this many units each is left out alone; beyond that, a tenth at a time.
@@ -43,9 +37,7 @@ class _Entry:
     given: Any = None  # the user's model, if it is still to be fitted
     likelihood: LikelihoodFit | None = None
     posterior: PosteriorFit | None = None
-    totals: dict[str, float] = field(default_factory=dict)
-    #: Each unit's part of a criterion, on the deviance scale.
-    by_unit: dict[str, Floats] = field(default_factory=dict)
+    tally: Tally = field(default_factory=Tally)
     findings: list[Finding] = field(default_factory=list)
 
 
@@ -92,13 +84,13 @@ def compare(
 
     units, unit, findings = _shared_units(entries, groups)
     for name, entry in entries.items():
-        jacobian = jacobians.get(name, np.zeros(len(entry.model.rows.unit_of_row)))
         if entry.likelihood:
-            _score_likelihood(entry, entry.likelihood, units, folds, np.random.default_rng(0))
+            _score_likelihood(entry, entry.likelihood, units, folds)
         if entry.posterior:
             _score_posterior(entry, entry.posterior, units, rng)
-        _move_to_scale(entry, jacobian, units)
-    table = _table(entries)
+        if (by_row := jacobians.get(name)) is not None:
+            entry.tally.add_log_jacobian(np.bincount(units.of_row, by_row) if units else by_row)
+    table = comparison_table({name: entry.tally for name, entry in entries.items()})
     if opaque := [n for n, e in entries.items() if "likelihood" in e.model.roles.values()]:
         message = (
             f"A Potential holds the likelihood of {listed(opaque)}, so its data cannot be seen. "
@@ -114,7 +106,7 @@ def compare(
             for name, entry in entries.items()
         },
         transformed=list(jacobians),
-        findings=([] if opaque else _verdict(table)) + findings + _named_findings(entries),
+        findings=([] if opaque else verdict(table)) + findings + _named_findings(entries),
         model_texts={str(name): text_of(each) for name, each in models.items()},
         random_seed=seed,
     )
@@ -125,7 +117,7 @@ def _entry(given: Any, potentials: Potentials) -> _Entry:
     if not fits:
         own = {k: v for k, v in (potentials or {}).items() if k in getattr(given, "named_vars", {})}
         model = read(given, own)
-        model.likelihood_rows()
+        model.likelihood_rows()  # refuses a model with no likelihood, or with an unknown one
         return _Entry(model, given, findings=list(getattr(given, "findings", ())))
     likelihood = next((fit for fit in fits if isinstance(fit, LikelihoodFit)), None)
     posterior = next((fit for fit in fits if isinstance(fit, PosteriorFit)), None)
@@ -140,15 +132,15 @@ def _entry(given: Any, potentials: Potentials) -> _Entry:
 
 def _fit(entry: _Entry, methods: Sequence[str], sampling: Any, rng: np.random.Generator) -> None:
     options: dict[str, Any] = {"potentials": entry.model.roles, "random_seed": rng}
+    # NUTS sums out a label for each row, but cannot move a changepoint.
+    has_discrete_scalar = any(entry.model.shapes[name] == () for name in entry.model.space.discrete)
     for method in methods if entry.given is not None else ():
         try:
             if method == "mle":
                 entry.likelihood = mle(entry.given, **options)
             elif entry.posterior is None:
-                is_gibbs = method == "gibbs" or not all(
-                    map(entry.model.shapes.get, entry.model.space.discrete)
-                )
-                entry.posterior = (gibbs if is_gibbs else nuts)(entry.given, **sampling, **options)
+                sampler = gibbs if method == "gibbs" or has_discrete_scalar else nuts
+                entry.posterior = sampler(entry.given, **sampling, **options)
         except BayesworkError as error:
             entry.findings.append(Finding("no_answer", error.variables, str(error)))
     for fit in filter(None, (entry.likelihood, entry.posterior)):
@@ -179,11 +171,9 @@ def _shared_units(
         )
 
 
-def _score_likelihood(
-    entry: _Entry, fit: LikelihoodFit, units: Units | None, folds: Any, rng: np.random.Generator
-) -> None:
-    entry.totals |= {"deviance": -2 * fit.loglik, "k": fit.k, "n": fit.n}
-    entry.totals |= {name: getattr(fit, name) for name in PENALISED}
+def _score_likelihood(entry: _Entry, fit: LikelihoodFit, units: Units | None, folds: Any) -> None:
+    entry.tally.totals |= {"deviance": -2 * fit.loglik, "k": fit.k, "n": fit.n}
+    entry.tally.totals |= {name: getattr(fit, name) for name in PENALISED}
     if units is None:
         return
     fitted, count = validation.fitted_of(fit), len(units.stratum)
@@ -191,12 +181,13 @@ def _score_likelihood(
     deviances = -2 * validation.by_unit(fitted, units.of_row, terms)
     penalties = validation.takeuchi_penalties(fitted, units.of_row)
     folds = count if folds == "loo" else folds or (count if count <= MAX_LEFT_OUT else FOLDS)
-    dealt = np.array_split(rng.permutation(count), min(folds, count))
+    shuffled = np.random.default_rng(0).permutation(count)  # the same folds for every model
+    dealt = np.array_split(shuffled, min(folds, count))
     held_out = -2 * validation.cross_validated(fitted, units, dealt)
-    entry.by_unit |= dict.fromkeys(PENALISED, deviances)
-    entry.by_unit |= {"tic": deviances + 2 * penalties, "cv": held_out}
-    entry.totals |= {name: entry.by_unit[name].sum() for name in ("tic", "cv")}
-    entry.totals |= {"p_tic": penalties.sum(), "p_cv": (held_out - deviances).sum() / 2}
+    entry.tally.by_unit |= dict.fromkeys(PENALISED, deviances)
+    entry.tally.by_unit |= {"tic": deviances + 2 * penalties, "cv": held_out}
+    entry.tally.totals |= {name: entry.tally.by_unit[name].sum() for name in ("tic", "cv")}
+    entry.tally.totals |= {"p_tic": penalties.sum(), "p_cv": (held_out - deviances).sum() / 2}
     if fitted.maximum.is_cliff or fitted.model.space.discrete:
         entry.findings.append(validation.IRREGULAR)
     elif undecided := int(np.isnan(held_out).sum()):
@@ -219,109 +210,8 @@ def _score_posterior(
     scores = criteria.score(scored, units.of_row if units else None, rng=rng)
     entry.findings += scores.findings
     for name, result in (("waic", scores.waic), ("loo", scores.loo)):
-        entry.by_unit[name] = -2 * result.elpd_i.to_numpy()
-        entry.totals |= {name: -2 * result.elpd, f"p_{name}": result.p}
-
-
-def _move_to_scale(entry: _Entry, jacobian: Floats, units: Units | None) -> None:
-    """The density of y is that of t(y) times the slope of t."""
-    by_unit = jacobian if units is None else np.bincount(units.of_row, jacobian)
-    entry.by_unit = {name: each - 2 * by_unit for name, each in entry.by_unit.items()}
-    for name in entry.totals.keys() & {"deviance", *CRITERIA}:
-        entry.totals[name] -= 2 * jacobian.sum()
-
-
-def _table(entries: Mapping[str, _Entry]) -> pd.DataFrame:
-    columns = ["deviance", "k", "n", *CRITERIA, "p_tic", "p_waic", "p_loo", "p_cv"]
-    rows = [entry.totals for entry in entries.values()]
-    table = pd.DataFrame(rows, pd.Index(entries, name="model"), columns, dtype=float)
-
-    def error(values: Any) -> float:
-        with np.errstate(invalid="ignore"):
-            return float(np.sqrt(np.size(values)) * np.std(values, ddof=np.size(values) > 1))
-
-    for name in CRITERIA:
-        parts = {model: entry.by_unit.get(name, np.nan) for model, entry in entries.items()}
-        ranked = table[name] if table[name].count() > 1 else np.nan * table[name]
-        best = parts[table[name].fillna(np.inf).idxmin()]
-        table[f"se_{name}"] = [error(each) for each in parts.values()]
-        table[f"d_{name}"] = ranked - ranked.min()
-        table[f"dse_{name}"] = 0 * ranked + [error(each - best) for each in parts.values()]
-    for name in PENALISED:
-        known = table[name].dropna()
-        table[f"weight_{name}"] = pd.Series(
-            softmax(-known / 2) if len(known) > 1 else np.nan, known.index, float
-        )
-    table["weight_stacking"] = _stacking(entries, stacked_by(table))
-    return table
-
-
-def _stacking(entries: Mapping[str, _Entry], criterion: str) -> pd.Series:
-    """The weights whose mixture of the models' predictions does best on the units left out."""
-    results = {
-        name: ELPDData(
-            elpd=elpd.sum(),
-            se=0,
-            p=0,
-            n_samples=1,
-            n_data_points=len(elpd),
-            scale="log",
-            warning=False,
-            good_k=0.7,
-            elpd_i=xr.DataArray(elpd, dims="row"),
-        )
-        for name, entry in entries.items()
-        if np.isfinite(elpd := -entry.by_unit.get(criterion, np.array(np.nan)) / 2).all()
-    }
-    if len(results) < 2:
-        return pd.Series(np.nan, list(entries))
-    # The weights ignore what all models share, and a whole group's density would underflow.
-    top = np.max([each.elpd_i for each in results.values()], axis=0)
-    results = {name: replace(each, elpd_i=each.elpd_i - top) for name, each in results.items()}
-    with warnings.catch_warnings(action="ignore"):  # about ArviZ's other columns
-        return az.compare(results, round_to="none")["weight"].astype(float)
-
-
-def _verdict(table: pd.DataFrame) -> list[Finding]:
-    for name in ("loo", "cv", "aic"):
-        if table[name].notna().sum() == table[list(CRITERIA)].notna().sum().max() > 1:
-            break
-    else:
-        return []
-    ranked, title = table.dropna(subset=name).sort_values(name), name.upper()
-    best, (second, gap, error) = (
-        ranked.index[0],
-        next(ranked[[f"d_{name}", f"dse_{name}"]][1:].itertuples()),
-    )
-    margin = f"{gap:.1f}" + ("" if np.isnan(error) else f" ± {error:.1f}")
-    advice = (
-        "That is a clear lead."
-        if gap > np.fmax(4, 2 * error)
-        else "The data cannot tell them apart: take the simpler, or average with predict()."
-    )
-    message = f"By {title}, {best} predicts best, and {second} is {margin} behind. {advice}"
-    findings = [Finding("best_model", (), message)]
-    counts = table[list(CRITERIA)].count()
-    if len(partial := counts.index[(counts > 0) & (counts < len(table))]):
-        lacking = table.index[table[partial].isna().any(axis=1)]
-        message = (
-            f"{listed(partial.str.upper())} cannot rank or weight {listed(lacking)}, which has no "
-            "value for that. Read the criteria that every model has."
-        )
-        findings.append(Finding("models_left_out", (), message))
-    winners = table[counts.index[counts == counts.max()]].idxmin()
-    if len(others := winners[winners != best]):
-        choices = "; ".join(
-            f"by {listed(map(criterion_title, own.index))}, {model} is best"
-            for model, own in others.groupby(others, sort=False)
-        )
-        message = f"But {choices}. " + (
-            "BIC seeks the true model and not the best predictions, so it charges more for size."
-            if list(others.index) == ["bic"]
-            else "The criteria differ in how far they trust the model, its priors and a large n."
-        )
-        findings.append(Finding("criteria_disagree", (), message))
-    return findings
+        entry.tally.by_unit[name] = -2 * result.elpd_i.to_numpy()
+        entry.tally.totals |= {name: -2 * result.elpd, f"p_{name}": result.p}
 
 
 def _named_findings(entries: Mapping[str, _Entry]) -> list[Finding]:

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayeswork.assess.comparison_table import CRITERIA, stacked_by
 from bayeswork.assess.provenance import library_versions
 from bayeswork.errors import Finding, ModelError, listed
 from bayeswork.forecaster import Forecaster
-from bayeswork.numerics.batching import take
+from bayeswork.numerics.draws import evenly
 from bayeswork.numerics.intervals import tails
 from bayeswork.prediction import Prediction, predict
 from bayeswork.present import tables
@@ -20,14 +21,8 @@ from bayeswork.present.display import Displayed, Page
 from bayeswork.results import Fit
 from bayeswork.source import Part
 
-CRITERIA = ("aic", "aicc", "bic", "tic", "waic", "loo", "cv")
 WEIGHTS = ("stacking", "aic", "aicc", "bic")
 AVERAGED_DRAWS = 8000
-
-
-def stacked_by(table: pd.DataFrame) -> str:
-    """LOO, unless more of the models have a cross-validated MLE than a posterior."""
-    return "loo" if table["loo"].count() >= table["cv"].count() else "cv"
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -100,10 +95,9 @@ class Comparison(Displayed):
         forecaster = Forecaster(models[0], data, response, groups, rng, models[1:])
         for name, share in shares.items():
             source = fits[name].source
-            draws = dict(source.approximation or source.draws)
             if count := round(share * AVERAGED_DRAWS):
-                chosen = np.arange(count) * len(Part(source.model, draws)) // count
-                parts.append(Part(source.model, take(draws, chosen)))
+                draws = evenly(source.approximation or source.draws, count)
+                parts.append(Part(source.model, draws))
             centre = forecaster.means(Part(source.model, source.draws))
             means += share * np.concatenate([block.mean(axis=0) for block in centre]).ravel()
         mixed = replace(

@@ -21,6 +21,7 @@ from bayeswork.methods.options import Potentials, Seed
 from bayeswork.methods.posterior import as_fit
 from bayeswork.methods.reweighted import weighted_posterior
 from bayeswork.numerics.batching import Floats, Indices, in_threads, map_draws
+from bayeswork.numerics.draws import count_of
 from bayeswork.numerics.objective import Objective
 from bayeswork.results import Fit, LikelihoodFit, PosteriorFit
 
@@ -68,7 +69,7 @@ def by_unit(fit: Fit, latent: Sequence[str] | None = None) -> Fit:
     """The posterior, with its latent variables integrated out if that leaves units to leave out."""
     if not isinstance(fit, PosteriorFit):
         raise TypeError(f"WAIC and LOO need a posterior, not the {fit.method} fit. Use its AIC.")
-    if pointwise.sample_size(fit.source.draws) < MIN_DRAWS:
+    if count_of(fit.source.draws) < MIN_DRAWS:
         raise ModelError(f"WAIC and LOO need at least {MIN_DRAWS} posterior draws.")
     model = fit.source.model
     rows = model.likelihood_rows()
@@ -109,7 +110,7 @@ def score(
     """
     model, draws = fit.source.model, fit.source.draws
     of_row = model.rows.unit_of_row if of_row is None else of_row
-    size, efficiency = pointwise.sample_size(draws), _efficiency(fit)
+    size, efficiency = count_of(draws), _efficiency(fit)
     calm = np.inf if not smooth else 1.0 if of_row.max() >= MANY_UNITS else 0.0
     parts = in_threads(
         lambda block: _terms(block(), efficiency, calm), pointwise.blocks(model, draws, of_row)
@@ -184,9 +185,7 @@ def _efficiency(fit: Fit) -> float:
     if posterior.sizes["chain"] == 1:
         return 1.0
     ess = [array_stats.ess(each.to_numpy(), 0, 1, method="mean") for each in posterior.values()]
-    return float(
-        np.nanmean(np.hstack([np.ravel(e) for e in ess])) / pointwise.sample_size(fit.source.draws)
-    )
+    return float(np.nanmean(np.hstack([np.ravel(e) for e in ess])) / count_of(fit.source.draws))
 
 
 def _terms(loglik: Floats, efficiency: float, calm: float) -> Floats:

@@ -7,7 +7,6 @@ import pandas as pd
 
 from bayeswork.assess.simulation import simulate
 from bayeswork.graph.compiled import CompiledModel
-from bayeswork.methods.reporting import values_of
 from bayeswork.numerics.batching import Floats, take
 from bayeswork.present.content import Curve
 from bayeswork.results import Fit
@@ -67,7 +66,7 @@ def _mean_along(fit: Fit, x: Floats) -> str | None:
     groups = np.array_split(order, min(len(x), 5))
     averages = np.array([replicates[:, group].mean(axis=1) for group in groups])
     for name in names:
-        [values] = values_of(model.quantities(name), take(dict(fit.source.draws), np.s_[:1]))
+        [values] = model.quantities(name).evaluate(take(dict(fit.source.draws), np.s_[:1]))
         gaps = np.array([values[group].mean() for group in groups]) - averages.mean(axis=1)
         errors = np.maximum(averages.std(axis=1), 1e-2 * averages.std()) / np.sqrt(len(replicates))
         if (np.abs(gaps) < 5 * errors).all() and _is_curve(model, x[order], values[order]):

@@ -11,15 +11,11 @@ from scipy import sparse
 from bayeswork.graph.compiled import CompiledModel
 from bayeswork.graph.quantities import Draws, labelled
 from bayeswork.numerics.batching import Floats, Indices, map_draws
+from bayeswork.numerics.draws import count_of
 from bayeswork.results import Fit
 
 # The log-likelihood is held for this many (unit, draw) pairs at a time.
 BLOCK_CELLS = 2**22
-
-
-def sample_size(draws: Draws) -> int:
-    """How many draws there are."""
-    return len(next(iter(draws.values())))
 
 
 def with_model(fit: Fit, model: CompiledModel) -> Fit:
@@ -33,7 +29,7 @@ def blocks(model: CompiledModel, draws: Draws, of_row: Indices | None = None) ->
 
     `of_row` gathers the data rows into coarser units than the model's own.
     """
-    length = max(BLOCK_CELLS // sample_size(draws), 1)
+    length = max(BLOCK_CELLS // count_of(draws), 1)
     own = []
     for stratum in model.rows.strata:
         for first in range(0, stratum.size, length):
@@ -69,7 +65,7 @@ def log_likelihood_group(fit: Fit) -> xr.Dataset | None:
     """ArviZ's `log_likelihood` group, if it is small enough to keep."""
     model, draws = fit.source.model, dict(fit.source.draws)
     chains = fit.tree["posterior"].sizes["chain"]
-    if len(model.rows.of_term) * sample_size(draws) > 2**23:
+    if len(model.rows.of_term) * count_of(draws) > 2**23:
         return None
     if model.integrated:
         terms = np.concatenate([block() for block in blocks(model, draws)])

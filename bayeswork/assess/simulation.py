@@ -10,8 +10,8 @@ from bayeswork.errors import ModelError
 from bayeswork.graph.compiled import CompiledModel
 from bayeswork.graph.marginal import MarginalModel
 from bayeswork.graph.quantities import Draws
-from bayeswork.numerics.batching import map_draws, take
-from bayeswork.source import Part
+from bayeswork.numerics.batching import map_draws
+from bayeswork.numerics.draws import count_of
 
 
 def simulate(
@@ -21,7 +21,7 @@ def simulate(
     own = {name: draws[name] for name in model.space.values}
     cost = sum(y.size for y in model.responses.values())
     arguments = map_draws(model.simulator_arguments, own, cost)
-    return model.simulator.draw(rng, arguments, len(Part(model, own)))
+    return model.simulator.draw(rng, arguments, count_of(own))
 
 
 def effects_of(model: CompiledModel) -> list[str]:
@@ -50,8 +50,3 @@ def for_groups(
     if effects and isinstance(model, MarginalModel) and not model.has_labels:
         draws = model.with_effects(draws, rng)
     return model.without(hidden), draws
-
-
-def evenly(draws: Draws, count: int) -> Draws:
-    """`count` of the draws, evenly spaced, and repeated if there are fewer."""
-    return dict(take(dict(draws), np.arange(count) * len(next(iter(draws.values()))) // count))

@@ -11,7 +11,7 @@ import click
 from bayeswork.cli import cluster, console, options, outputs, sources
 
 if TYPE_CHECKING:
-    from bayeswork.analysis import Analysis
+    from bayeswork.analysis_result import Analysis
 
 # What the JSON says of each fit that has it.
 FACTS = (

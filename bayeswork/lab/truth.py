@@ -21,7 +21,7 @@ from bayeswork.graph.snapshot import Snapshot
 from bayeswork.graph.with_data import containers, held_covariates, with_data
 from bayeswork.methods.maximum import maximise_likelihood
 from bayeswork.methods.options import Potentials, require_count
-from bayeswork.methods.reporting import estimates, values_of
+from bayeswork.methods.reporting import estimates
 from bayeswork.numerics.batching import Floats, map_draws
 
 type Data = dict[str, NDArray[Any]]
@@ -251,7 +251,7 @@ class ModelWorld(World):
             if name not in model.per_row and model.snapshot.uses([graph]) <= self.values.keys():
                 quantities = model.quantities(name)
                 first, second = (
-                    values_of(self.opened.quantities_at(quantities, self._arguments(each)), draws)
+                    self.opened.quantities_at(quantities, self._arguments(each)).evaluate(draws)
                     for each in self.probes[:2]
                 )
                 if same(first, second):

@@ -10,6 +10,7 @@ from bayeswork.errors import EstimationError, Finding, ModelError
 from bayeswork.graph.compiled import CompiledModel
 from bayeswork.graph.marginal import MarginalModel, marginal_of
 from bayeswork.graph.mixture import levels_of
+from bayeswork.graph.quantities import Draws
 from bayeswork.methods import reporting
 from bayeswork.methods.starts import posterior_objective
 from bayeswork.numerics.batching import Floats, Mask, map_draws
@@ -164,7 +165,7 @@ def in_order(model: CompiledModel, summits: list[Summit], objective: Objective) 
     return [ordered(summit) for summit in summits]
 
 
-def draws_in_order(model: CompiledModel, draws: reporting.Draws) -> reporting.Draws:
+def draws_in_order(model: CompiledModel, draws: Draws) -> Draws:
     """Posterior draws with their components in one order, if the priors too are exchangeable."""
     labels = [name for name in model.space.discrete if model.shapes[name]]
     if not labels and not model.is_mixture:

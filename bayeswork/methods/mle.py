@@ -86,9 +86,7 @@ def likelihood_fit(
             if quantities is free.quantities
             else AroundMaximum(joint, model, maximum, quantities)
         )
-        values = reporting.unwrapped(
-            quantities, reporting.values_of(quantities, sample), around.estimate
-        )
+        values = reporting.unwrapped(quantities, quantities.evaluate(sample), around.estimate)
         values = np.where(around.undefined, around.estimate, values)
         at_estimate = reporting.natural(space, summit.point[None])
         return LikelihoodFit(

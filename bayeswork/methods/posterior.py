@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from bayeswork.errors import Finding, ModelError, listed
 from bayeswork.graph.compiled import CompiledModel, read
-from bayeswork.graph.quantities import Quantities
+from bayeswork.graph.quantities import Draws, Quantities
 from bayeswork.methods import reporting
 from bayeswork.methods.mixtures import draws_in_order
 from bayeswork.methods.options import Potentials, require_count
@@ -43,7 +43,7 @@ def posterior_fit(
     model: CompiledModel,
     method: str,
     requested: Quantities,
-    draws: reporting.Draws,
+    draws: Draws,
     *,
     chains: int,
     steps: dict[str, str],
@@ -60,7 +60,7 @@ def posterior_fit(
     draws = draws_in_order(model, draws)
 
     def by_chain(quantities: Quantities) -> Floats:
-        values = reporting.unwrapped(quantities, reporting.values_of(quantities, draws))
+        values = reporting.unwrapped(quantities, quantities.evaluate(draws))
         return values.reshape(chains, -1, len(quantities.owners))
 
     # Convergence is judged on the free variables, whichever quantities are reported.

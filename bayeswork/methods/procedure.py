@@ -5,7 +5,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,14 +13,14 @@ import pandas as pd
 import pymc as pm
 
 from bayeswork.errors import BayesworkError, ModelError, listed
-from bayeswork.graph.compiled import as_pymc
 from bayeswork.graph.template import Outline, Template
 from bayeswork.methods.maximum import maximise_likelihood
+from bayeswork.methods.portability import Baselines, portable_inputs
 from bayeswork.methods.refitting import require_smooth
 from bayeswork.methods.replication import CAUSES, Fitted, Job, Replication, Request, Solved
 from bayeswork.methods.resampling import DataSets, Resampler, Scheme, weighted
 from bayeswork.methods.units import units_of_table
-from bayeswork.numerics.batching import Floats, stop_if_abandoned, take
+from bayeswork.numerics.batching import Floats, Indices, stop_if_abandoned, take
 from bayeswork.numerics.refit import Refits
 from bayeswork.numerics.summit import Status, Summit, maximise
 from bayeswork.numerics.units import Units
@@ -72,6 +72,11 @@ class Procedure(Replication):
         require_smooth(self.original)
         if isinstance(model, pm.Model):
             self._remember(Outline(model), self.original)
+        rows = self.original.model.rows
+        self._has_effects = rows.count < len(rows.unit_of_row) and not rows.indivisible
+        self._baselines = None
+        if isinstance(self._data, pd.DataFrame) and not self._has_effects:
+            self._baselines = Baselines(self.original.model.snapshot, self._data)
         units, unit = self._units(scheme)
         self.resampler = Resampler(
             "cases", unit, lambda rng, count: weighted(units, units.draw(rng, count)), units
@@ -121,63 +126,19 @@ class Procedure(Replication):
             raise ModelError("Each replicate has groups of its own, so pass groups='new'.")
         if snapshot.at_new_data:
             return self._data if data is None else data
-        by_row = {n: a for n, a in snapshot.data.items() if a.shape[:1] == (len(self._data),)}
-        portable, resamples = set(by_row), self.data(self.jobs[0])
-        for position in range(resamples.count):
-            with suppress(Exception):  # that replicate failed
-                rows = resamples.units.rows(resamples.counts[position])[0]  # type: ignore[union-attr,index]
-                built = self._build(self._resample(resamples, position))
-                values = {name: built[name].get_value() for name in portable}
-                portable = {n for n, v in values.items() if np.array_equal(v, by_row[n][rows])}
-        if data is None and portable:
-            return {name: by_row[name] for name in portable}
-        asked = (
-            by_row.keys() if data is None else by_row.keys() & set(getattr(data, "keys", list)())
-        )
-        if (unstable := sorted(asked - portable)) or data is None:
-            raise ModelError(
-                f"The function makes {listed(unstable) or 'the inputs'} afresh from each "
-                "resample, so one value would mean something else in each. Pass raw covariates as "
-                "pm.Data and transform them in the model, or use a Deterministic on a grid.",
-                unstable,
-            )
-        return data
+        return portable_inputs(snapshot, len(self._data), self._rebuilt(self.jobs[0]), data)
 
-    def _lost_baseline(self, resample: Any, model: pm.Model) -> bool:
-        """Without a factor's first level, the function would measure from another in silence."""
-        coords = self.original.model.snapshot.coords
-        if self._has_effects or not isinstance(resample, pd.DataFrame):
-            return False
-        lost = [
-            set(map(str, coords[dim])) - set(map(str, as_pymc(model).coords.get(dim) or ()))
-            for dim in self._parameter_dims
-        ]
-        return any(lost) and any(
-            first not in set(resample[name])
-            and not any(str(first) in labels for labels in lost)
-            and any(str(second) in label for labels in lost for label in labels)
-            for name, (first, second) in self._first_levels.items()
-        )
-
-    @cached_property
-    def _parameter_dims(self) -> set[str]:
-        snapshot = self.original.model.snapshot
-        dims = {dim for name in snapshot.free for dim in snapshot.dims.get(name, ())}
-        return {dim for dim in dims if snapshot.coords.get(dim)}
-
-    @cached_property
-    def _first_levels(self) -> dict[Any, Any]:
-        levels = {
-            name: pd.Categorical(c).remove_unused_categories().categories
-            for name, c in self._data.items()
-        }
-        return {
-            name: each[:2] for name, each in levels.items() if 2 < len(each) < len(self._data) / 2
-        }
+    def _rebuilt(self, job: Job) -> Iterator[tuple[Indices, pm.Model]]:
+        data = self.data(job)
+        for position in range(data.count):
+            rows, resample = self._resample(data, position)
+            try:
+                yield rows, self._build(resample)
+            except Exception:  # that replicate failed
+                continue
 
     def _units(self, scheme: Scheme) -> tuple[Units, str]:
         rows = self.original.model.rows
-        self._has_effects = rows.count < len(rows.unit_of_row) and not rows.indivisible
         if self._has_effects and not isinstance(scheme.groups, str):
             raise ModelError(
                 f"The model's unit is a {rows.unit}, so rows cannot be resampled one by one. Name "
@@ -191,17 +152,18 @@ class Procedure(Replication):
             )
         return units_of_table(self._data, scheme.strata, scheme.groups, scheme.block)
 
-    def _resample(self, data: DataSets, position: int) -> Any:
+    def _resample(self, data: DataSets, position: int) -> tuple[Indices, Any]:
+        """The rows that were drawn, and the user's table of them."""
         assert data.units is not None
         assert data.counts is not None
         rows, copies = data.units.rows(data.counts[position])
         if isinstance(self._data, np.ndarray):
-            return self._data[rows]
+            return rows, self._data[rows]
         resample = self._data.iloc[rows].reset_index(drop=True)
         if self._has_effects:  # a group drawn twice is two groups, each with an effect of its own
             is_numeric = pd.api.types.is_numeric_dtype(resample[self._groups])
             resample[self._groups] = copies if is_numeric else copies.astype(str)
-        return resample
+        return rows, resample
 
     def _attempt(self, data: DataSets, batched: bool) -> tuple[list[Solved], list[str]]:
         solved: list[Solved] = []
@@ -220,16 +182,14 @@ class Procedure(Replication):
 
         for position in range(data.count):
             stop_if_abandoned()
+            _, resample = self._resample(data, position)
             try:
-                resample = self._resample(data, position)
                 models[position] = model = self._build(resample.copy())
                 outline = Outline(model) if batched and isinstance(model, pm.Model) else None
-            except (
-                Exception
-            ) as error:  # it worked on the original data, so the resample is at fault
+            except Exception as error:  # it worked on the data, so the resample is at fault
                 causes[position] = f"{type(error).__name__} in the function"
                 continue
-            if self._lost_baseline(resample, model):
+            if self._baselines and self._baselines.is_lost(resample, model):
                 causes[position] = "a factor's baseline level missing"
             elif outline and outline.key in self._known:
                 waiting.setdefault(outline.key, {})[position] = outline

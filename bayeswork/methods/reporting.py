@@ -1,6 +1,5 @@
 """Turns points of the parameter space into the labelled quantities that a fit reports."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -16,18 +15,11 @@ from bayeswork.numerics.batching import Floats, Mask, compiled, map_draws
 from bayeswork.numerics.summit import Summit
 from bayeswork.present.tables import element_labels
 
-type Draws = Mapping[str, NDArray[Any]]
-
 
 def natural(space: Space, points: Floats) -> dict[str, NDArray[Any]]:
     """The free variables at each point."""
     draws: dict[str, NDArray[Any]] = map_draws(space.constrain, points, space.size)
     return draws
-
-
-def values_of(quantities: Quantities, draws: Draws) -> Floats:
-    """The quantities' flat vector for each draw of the free variables."""
-    return quantities.evaluate(draws)
 
 
 def unwrapped(quantities: Quantities, values: Floats, centre: Floats | None = None) -> Floats:
@@ -42,7 +34,7 @@ def unwrapped(quantities: Quantities, values: Floats, centre: Floats | None = No
 
 def values_at(quantities: Quantities, points: Floats) -> Floats:
     """The quantities' flat vector at each point."""
-    return values_of(quantities, natural(quantities.space, points))
+    return quantities.evaluate(natural(quantities.space, points))
 
 
 def spread_along(quantities: Quantities, summit: Summit) -> Floats:

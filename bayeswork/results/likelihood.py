@@ -1,0 +1,125 @@
+"""A maximum likelihood fit: its three intervals, its profiles and its criteria."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Protocol, Self
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from numpy.typing import ArrayLike, NDArray
+
+from bayeswork.numerics.information import penalty
+from bayeswork.numerics.intervals import wald_limits
+from bayeswork.results.fit import Fit
+
+
+class LikelihoodExtras(Protocol):
+    """What a likelihood fit computes only on request. `AroundMaximum` does the work."""
+
+    def sandwich_se(self, cluster: ArrayLike | None) -> xr.Dataset: ...
+    def profile_limits(self, prob: float) -> xr.Dataset: ...
+    def profiles(self) -> pd.DataFrame: ...
+    def effects(self) -> xr.Dataset: ...
+    def responsibilities(self) -> xr.DataArray: ...
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class LikelihoodFit(Fit):
+    """A maximum likelihood fit. Its tree holds draws from the normal approximation."""
+
+    loglik: float
+    k: int
+    n: int
+    #: The covariance of the free variables' elements, on the natural scale.
+    cov: pd.DataFrame
+    #: The ends of each quantity's range, along the dim `ci_bound`.
+    support: xr.Dataset
+
+    #: How each latent variable was integrated out.
+    integrated: dict[str, str]
+    #: For EM, the log-likelihood at the start and after each iteration.
+    path: NDArray[np.float64] | None
+    around: LikelihoodExtras
+    _profiles: dict[float, xr.Dataset] = field(default_factory=dict, init=False)
+
+    INTERVALS = ("wald", "profile", "sandwich")
+
+    def interval(
+        self, prob: float = 0.95, method: str | None = None, *, cluster: ArrayLike | None = None
+    ) -> xr.Dataset:
+        """Interval limits, along the dim `ci_bound`. A limit that is undefined is NaN.
+
+        "wald" trusts the model and a large sample. "profile" follows the likelihood's own shape.
+        "sandwich" holds when the model's variance is wrong and, given a `cluster` label for each
+        row, when rows are correlated within clusters.
+        """
+        return Fit.interval(self._with_se_of(method, cluster), prob, method)
+
+    def summary(
+        self, prob: float = 0.95, method: str | None = None, *, cluster: ArrayLike | None = None
+    ) -> pd.DataFrame:
+        """A row for each element. With `method="sandwich"`, `se` is the sandwich's too."""
+        fit = self._with_se_of(method, cluster)
+        return Fit.summary(fit, prob, "wald" if method == "sandwich" else method)
+
+    def _with_se_of(self, method: str | None, cluster: ArrayLike | None) -> Self:
+        if method != "sandwich" and cluster is not None:
+            raise ValueError("cluster applies only to method='sandwich'.")
+        return replace(self, se=self.around.sandwich_se(cluster)) if method == "sandwich" else self
+
+    @cached_property
+    def effects(self) -> xr.Dataset:
+        """The latent variables' conditional modes, and the Deterministics that depend on them."""
+        return self.around.effects()
+
+    @cached_property
+    def responsibilities(self) -> xr.DataArray:
+        """For a mixture, the probability that each `unit` belongs to each `component`."""
+        return self.around.responsibilities()
+
+    def profile(self, var_names: Sequence[str] | str | None = None) -> pd.DataFrame:
+        """The `profile` deviance at each `value` of each parameter, and its `quadratic`."""
+        return (self if var_names is None else self.with_variables(var_names)).around.profiles()
+
+    def plot_profile(self, var_names: Sequence[str] | str | None = None, **options: Any) -> Any:
+        """Each profile beside its quadratic approximation. Returns a matplotlib figure."""
+        from bayeswork.present import plots  # matplotlib is slow to import
+
+        return plots.profiles(self.profile(var_names), **options)
+
+    @property
+    def aic(self) -> float:
+        """Deviance + 2k."""
+        return self._criterion("aic")
+
+    @property
+    def aicc(self) -> float:
+        """AIC with its small-sample correction; NaN unless n > k + 1."""
+        return self._criterion("aicc")
+
+    @property
+    def bic(self) -> float:
+        """Deviance + k log n."""
+        return self._criterion("bic")
+
+    def _criterion(self, name: str) -> float:
+        return float(penalty(name, self.k, self.n) - 2 * self.loglik)
+
+    def headline(self) -> str:
+        latent = "".join(f"; {name} {how}" for name, how in self.integrated.items())
+        by_em = "" if self.path is None else f" by {len(self.path) - 1} iterations of EM"
+        return (
+            f"Maximum likelihood{by_em}: log-likelihood {self.loglik:.2f}, k = {self.k}, "
+            f"n = {self.n}, AIC {self.aic:.2f}{latent}; Wald intervals"
+        )
+
+    def _limits(self, name: str, prob: float, method: str) -> NDArray[np.float64]:
+        if method == "profile":
+            if prob not in self._profiles:
+                self._profiles[prob] = self.around.profile_limits(prob)
+            return np.moveaxis(self._profiles[prob][name].to_numpy(), 0, -1)
+        lower, upper = self.support[name].to_numpy()
+        estimate, se = self.estimate[name].to_numpy(), self.se[name].to_numpy()
+        return wald_limits(estimate, se, np.asarray(lower), np.asarray(upper), prob)
