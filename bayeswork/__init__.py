@@ -16,12 +16,12 @@ if TYPE_CHECKING:
     from bayeswork import lab
     from bayeswork.analysis import analyze
     from bayeswork.analysis_result import Analysis
+    from bayeswork.assess.check_result import PredictiveCheck
     from bayeswork.assess.checking import check
     from bayeswork.assess.comparison import compare
     from bayeswork.assess.comparison_result import Comparison
     from bayeswork.assess.criteria import loo, waic
     from bayeswork.assess.nested import lrt
-    from bayeswork.assess.predictive import PredictiveCheck
     from bayeswork.assess.race import Race, race
     from bayeswork.formulas import formula
     from bayeswork.loading import load
@@ -76,7 +76,7 @@ _HOMES = {
     "Fit": "results",
     "GibbsStep": "methods.gibbs_step",
     "Prediction": "prediction",
-    "PredictiveCheck": "assess.predictive",
+    "PredictiveCheck": "assess.check_result",
     "Race": "assess.race",
     "analyze": "analysis",
     "bag": "methods.bagging",

@@ -11,9 +11,10 @@ import pandas as pd
 import xarray as xr
 
 from bayeswork import archive, saving
-from bayeswork.assess.predictive import PredictiveCheck
+from bayeswork.assess.check_result import PredictiveCheck
 from bayeswork.assess.race import Race, race
 from bayeswork.errors import Finding, ModelError
+from bayeswork.methods.resampling import DESIGN
 from bayeswork.prediction import Prediction
 from bayeswork.present import tables
 from bayeswork.present.aligned import aligned_trees
@@ -45,8 +46,9 @@ class Analysis(Displayed):
     random_seed: int
     #: The model as PyMC prints it.
     model_text: str
-    #: The `initvals` and `potentials` that it was made with, and each library's version.
+    #: The options that `bw.load` needs to fit it again, with `strata` and `groups` as codes.
     options: dict[str, Any]
+    #: The version of each library that the numbers depend on.
     versions: dict[str, str]
     #: For a formula, its coefficients' signs in words and each predictor's curve. Slow, so lazy.
     explain: Callable[[], tuple[str, list[Effect]]]
@@ -157,7 +159,10 @@ class Analysis(Displayed):
         return archive.write(path, self.tree, self, saving.fields_of)
 
     def _page(self) -> Page:
-        parts = [("Estimate ± SE, and 95% interval", tables.side_by_side(self.summary()))]
+        title = "Estimate ± SE, and 95% interval"
+        if "bootstrap" in self.fits and self.options.keys() & set(DESIGN):
+            title += f" (the bootstrap's unit: {self.fits['bootstrap'].unit})"
+        parts = [(title, tables.side_by_side(self.summary()))]
         if not self.criteria.empty:
             title = "Information criteria, on the deviance scale (lower is better)"
             parts.append((title, tables.formatted_criteria(self.criteria)))

@@ -23,6 +23,8 @@ from bayeswork.errors import FileError
 FORMAT = 1
 GROUP = "bayeswork"
 MAX_INLINE = 256
+#: What HDF5, xarray and the classes' constructors raise when a file is not as it was written.
+DAMAGE = (OSError, KeyError, ValueError, TypeError, RuntimeError, AttributeError)
 
 type Fields = Callable[[Any], dict[str, Any]]
 
@@ -59,14 +61,7 @@ def read(path: str | os.PathLike[str], makers: Mapping[str, Callable[..., Any]])
             try:
                 with xr.open_datatree(file, engine="h5netcdf", decode_times=False) as tree:
                     return _Decoder(tree, makers).decode(_description(tree, path))
-            except (
-                OSError,
-                KeyError,
-                ValueError,
-                TypeError,
-                RuntimeError,
-                AttributeError,
-            ) as error:
+            except DAMAGE as error:
                 raise FileError(
                     f"{path} is damaged, or is not a netCDF file saved by bayeswork ({error})."
                 ) from error
@@ -200,7 +195,7 @@ class _Decoder:
     def _numbers(self, dtype: str, shape: list[int], content: Any, digest: str | None) -> Any:
         values = content if digest is None else self._tree[content[0]][content[1]].to_numpy()
         array = np.array(values, _plain_type(dtype, "biuf")).reshape(shape)
-        if digest not in (None, digest and _digest(array)):
+        if digest is not None and digest != _digest(array):
             raise ValueError(f"the values of {content[1]} have changed")
         return array
 

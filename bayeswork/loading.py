@@ -10,13 +10,14 @@ import pymc as pm
 from bayeswork import archive
 from bayeswork.analysis import streams_of
 from bayeswork.analysis_result import Analysis
-from bayeswork.assess.predictive import PredictiveCheck
+from bayeswork.assess.check_result import PredictiveCheck
 from bayeswork.errors import FileError, Finding, ModelError
 from bayeswork.graph.compiled import CompiledModel, read
 from bayeswork.graph.marginal import marginal_of
 from bayeswork.methods.bootstrap import bootstrap
 from bayeswork.methods.mle import mle
 from bayeswork.methods.posterior import posterior_fit
+from bayeswork.methods.resampling import DESIGN
 from bayeswork.present.content import Curve, Effect
 from bayeswork.results import BootstrapFit, Fit, LikelihoodFit, PosteriorFit
 from bayeswork.saving import Deferred, fingerprint, maker_of
@@ -59,6 +60,7 @@ def load(path: str | PathLike[str], *, model: pm.Model | None = None) -> Analysi
 
 def _with_model(fit: Fit, model: pm.Model, reading: CompiledModel, analysis: Analysis) -> Fit:
     options = dict(analysis.options)
+    design = {name: options.pop(name) for name in DESIGN if name in options}
     options["random_seed"] = streams_of(analysis.random_seed)[fit.method]
     options["var_names"] = list(fit.estimate)
     if isinstance(fit, LikelihoodFit):
@@ -71,7 +73,7 @@ def _with_model(fit: Fit, model: pm.Model, reading: CompiledModel, analysis: Ana
         _require(
             not (gaps > 1e-4 * table["se"].fillna(abs(table["estimate"]))).any(), "its MLE differs"
         )
-        options |= {"kind": fit.kind, "draws": fit.draws}
+        options |= {"kind": fit.kind, "draws": fit.draws, **design}
         rerun: Any = Deferred(lambda: bootstrap(model, **options))
         source: Any = Deferred(lambda: rerun.source)
         return replace(fit, source=source, refinements=Deferred(lambda: rerun.refinements))

@@ -1,5 +1,6 @@
 import gc
 import weakref
+from functools import partial
 
 import jax
 import numpy as np
@@ -44,6 +45,30 @@ def test_unequal_variances_part_the_bootstrap_from_wald(power, code):
     x, noise = np.random.default_rng(0).normal(size=(2, 500))
     model = regression(with_intercept(x), x + x**power * noise)
     assert code in codes(bw.analyze(model, methods=["mle", "bootstrap"], random_seed=0))
+
+
+def test_clustered_rows_get_their_own_bootstrap_even_after_saving(tmp_path):
+    # Each row occurs four times, so the right SEs are twice those that the model believes.
+    x, noise = np.repeat(np.random.default_rng(0).normal(size=(2, 125)), 4, axis=1)
+    model = regression(with_intercept(x), x + noise)
+    patients = [f"Ann {i // 4}" for i in range(500)]
+    run = partial(bw.analyze, model, methods=["mle", "bootstrap"], random_seed=0)
+    analysis = run(groups=patients)
+    se = analysis.summary()["se"].unstack()
+    np.testing.assert_allclose(se["bootstrap"] / se["mle"], 2, rtol=0.15)
+    assert "too narrow" in analysis.findings[codes(analysis).index("design_effect")].message
+    assert not {"methods_differ", "methods_agree", "wrong_variance"} & set(codes(analysis))
+    assert "unit: cluster of rows of y" in repr(analysis)
+    assert "design_effect" not in codes(run(groups=np.arange(500)))
+
+    path = analysis.save(tmp_path / "analysis.nc")
+    assert b"Ann 1" not in path.read_bytes()
+    fits = [each.fits["bootstrap"] for each in (bw.load(path, model=model), analysis)]
+    assert fits[0].with_variables("sigma").se.equals(fits[1].se[["sigma"]])
+    with pytest.raises(bw.ModelError, match="a label for each of the 500"):
+        run(groups=patients[1:])
+    with pytest.raises(ValueError, match="block applies to the bootstrap"):
+        run(block=5, methods=["mle"])
 
 
 def test_the_recorded_seed_repeats_a_method_whatever_ran_beside_it():

@@ -13,7 +13,7 @@ from bambi.defaults.families import BUILTIN_FAMILIES
 from scipy import stats
 
 import bayeswork as bw
-from bayeswork.assess.effects import effects
+from bayeswork.assess.interpretation import effect_curves
 from bayeswork.formulas import on_same_rows
 from bayeswork.graph.compiled import as_pymc, read
 from bayeswork.graph.interpret import python_function
@@ -110,7 +110,7 @@ def test_an_interaction_and_an_offset_match_statsmodels(data):
 def test_predictions_and_the_reports_curves_match_statsmodels(data):
     text = "y ~ bs(x, df=4) + f"
     fit, theirs = bw.mle(bw.formula(text, data)), smf.ols(text, data).fit()
-    curve, levels = effects({"mle": fit})
+    curve, levels = effect_curves({"mle": fit})
     for effect, held in ((curve, {"f": data["f"].mode()[0]}), (levels, {"x": data["x"].median()})):
         new = pd.DataFrame({effect.predictor: effect.bands["x"], **held})
         expected = theirs.get_prediction(new)

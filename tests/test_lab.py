@@ -271,6 +271,27 @@ def test_failed_fits_are_counted():
     )
 
 
+@pytest.mark.slow
+def test_the_parametric_interval_needs_every_rows_censoring_limit():
+    def build(data):
+        with pm.Model() as model:
+            lifetime = pm.Exponential.dist(pm.HalfNormal("rate"))
+            pm.Censored("y", lifetime, upper=np.asarray(data["limit"]), observed=data["y"])
+        return model
+
+    def followed(are_recorded, rng, n):
+        time, limit = rng.exponential(size=(2, n))
+        limit = np.where(are_recorded | (limit < time), limit, 100)
+        return {"y": np.minimum(time, limit), "limit": limit}
+
+    options = {"n": 40, "simulations": 3, "draws": 50, "true_values": {"rate": 1}, "random_seed": 0}
+    for are_recorded, failed in ((True, 0), (False, 3)):
+        truth = partial(followed, are_recorded)
+        study = lab.coverage(build, truth, methods=["wald", "parametric"], **options)
+        assert study.dataset["failed"].values.tolist() == [[0, failed]]
+    assert "only the censored rows of y have a limit" in study.findings[0].message.lower()
+
+
 def test_true_values_are_matched_by_label_and_none_is_ignored():
     with pm.Model(coords={"arm": ["old", "new"]}) as model:
         beta, share = pm.Normal("beta", dims="arm"), pm.Dirichlet("share", [1, 1])

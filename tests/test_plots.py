@@ -290,3 +290,10 @@ def test_each_statistic_has_a_histogram_and_its_observed_value():
     assert marks == {"mean of y": 1.5, "zeros of y": 4}
     x, y = plot.get_viz("dist", panel=0).get_data()
     assert np.nansum(np.diff(x) * y[1:]) == pytest.approx(1)
+
+
+def test_a_method_with_no_colour_of_its_own_borrows_a_spare_one():
+    plot = overlay({method: posterior(a=NORMAL) for method in ("em", "bag", "bayesbag")})
+    assert legend_of(figure_of(plot)) == ["EM", "Bagged", "BayesBag"]
+    lines = [drawn(plot, "dist", "a", title) for title in legend_of(figure_of(plot))]
+    assert len({to_hex(line.get_color()) for line in lines}) == 3

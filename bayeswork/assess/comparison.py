@@ -178,7 +178,7 @@ def _score_likelihood(entry: _Entry, fit: LikelihoodFit, units: Units | None, fo
         return
     fitted, count = validation.fitted_of(fit), len(units.stratum)
     terms = fitted.maximum.objective.pointwise(fitted.maximum.summit.point)
-    deviances = -2 * validation.by_unit(fitted, units.of_row, terms)
+    deviances = -2 * validation.summed_by_unit(fitted, units.of_row, terms)
     penalties = validation.takeuchi_penalties(fitted, units.of_row)
     folds = count if folds == "loo" else folds or (count if count <= MAX_LEFT_OUT else FOLDS)
     shuffled = np.random.default_rng(0).permutation(count)  # the same folds for every model
@@ -203,11 +203,11 @@ def _score_posterior(
 ) -> None:
     latent = list(entry.likelihood.integrated) if entry.likelihood else None
     try:
-        scored = criteria.by_unit(fit, latent if units else [])
+        scored = criteria.with_units(fit, latent if units else [])
     except ModelError as error:
         entry.findings.append(Finding("not_available", error.variables, str(error)))
         return
-    scores = criteria.score(scored, units.of_row if units else None, rng=rng)
+    scores = criteria.waic_and_loo(scored, units.of_row if units else None, rng=rng)
     entry.findings += scores.findings
     for name, result in (("waic", scores.waic), ("loo", scores.loo)):
         entry.tally.by_unit[name] = -2 * result.elpd_i.to_numpy()

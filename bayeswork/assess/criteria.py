@@ -1,7 +1,7 @@
 """WAIC and PSIS-LOO: how well the posterior is expected to predict a new unit."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,19 +10,17 @@ import pymc as pm
 import xarray as xr
 from arviz_stats.base import array_stats
 from arviz_stats.utils import ELPDData, ELPDDataLOO
-from scipy.optimize import brentq
-from scipy.special import log_expit, logsumexp
+from scipy.special import logsumexp
 
 from bayeswork.assess import pointwise
+from bayeswork.assess.exact_loo import left_out_densities
 from bayeswork.assess.places import place_of
 from bayeswork.errors import Finding, ModelError, listed
 from bayeswork.graph.marginal import marginal_of
 from bayeswork.methods.options import Potentials, Seed
 from bayeswork.methods.posterior import as_fit
-from bayeswork.methods.reweighted import weighted_posterior
-from bayeswork.numerics.batching import Floats, Indices, in_threads, map_draws
+from bayeswork.numerics.batching import Floats, Indices, in_threads
 from bayeswork.numerics.draws import count_of
-from bayeswork.numerics.objective import Objective
 from bayeswork.results import Fit, LikelihoodFit, PosteriorFit
 
 # WAIC is unreliable once a row's log-likelihood varies more (Vehtari, Gelman and Gabry, 2017).
@@ -44,7 +42,7 @@ def waic(
     `-2 * elpd` is on the scale of AIC. `fit` is a posterior fit, or a tree with its `model`. As
     for AIC, group effects are integrated out and the unit is the group; `latent=[]` keeps rows.
     """
-    return score(by_unit(as_fit(fit, model, potentials), latent), smooth=False).waic
+    return waic_and_loo(with_units(as_fit(fit, model, potentials), latent), smooth=False).waic
 
 
 def loo(
@@ -61,11 +59,11 @@ def loo(
     A unit whose Pareto k is bad is really left out, and the posterior sampled again, for up to 50
     units; its k is then NaN. With `refit=False` the result is that of `az.loo`.
     """
-    posterior = by_unit(as_fit(fit, model, potentials), latent)
-    return score(posterior, rng=np.random.default_rng(random_seed) if refit else None).loo
+    posterior = with_units(as_fit(fit, model, potentials), latent)
+    return waic_and_loo(posterior, rng=np.random.default_rng(random_seed) if refit else None).loo
 
 
-def by_unit(fit: Fit, latent: Sequence[str] | None = None) -> Fit:
+def with_units(fit: Fit, latent: Sequence[str] | None = None) -> Fit:
     """The posterior, with its latent variables integrated out if that leaves units to leave out."""
     if not isinstance(fit, PosteriorFit):
         raise TypeError(f"WAIC and LOO need a posterior, not the {fit.method} fit. Use its AIC.")
@@ -89,7 +87,7 @@ def by_unit(fit: Fit, latent: Sequence[str] | None = None) -> Fit:
 
 
 @dataclass(frozen=True)
-class Scores:
+class WaicAndLoo:
     """Both criteria, and what became of the units that importance sampling could not handle."""
 
     waic: ELPDData
@@ -97,40 +95,41 @@ class Scores:
     findings: list[Finding]
 
 
-def score(
+def waic_and_loo(
     fit: Fit,
     of_row: Indices | None = None,
     *,
     smooth: bool = True,
     rng: np.random.Generator | None = None,
-) -> Scores:
-    """One pass over a fit that `by_unit` returned. Without `rng`, nothing is refitted.
+) -> WaicAndLoo:
+    """One pass over a fit that `with_units` returned. Without `rng`, nothing is refitted.
 
     `of_row` gathers the data rows into coarser units than the model's own.
     """
     model, draws = fit.source.model, fit.source.draws
     of_row = model.rows.unit_of_row if of_row is None else of_row
     size, efficiency = count_of(draws), _efficiency(fit)
-    calm = np.inf if not smooth else 1.0 if of_row.max() >= MANY_UNITS else 0.0
+    calm = (1.0 if of_row.max() >= MANY_UNITS else 0.0) if smooth else np.inf
     parts = in_threads(
         lambda block: _terms(block(), efficiency, calm), pointwise.blocks(model, draws, of_row)
     )
     fitted, variance, left_out, pareto_k = np.hstack(list(parts))
 
-    good_k = min(1 - 1 / np.log10(size), 0.7)
+    good_k = min(1 - 1 / np.log10(size), 0.7)  # Vehtari and others (2024)
     bad = np.flatnonzero(pareto_k > good_k)
     bad, mended = bad[np.argsort(-pareto_k[bad])], np.zeros(0, int)
     findings = []
     if len(bad) and rng is not None and not model.space.discrete:
-        exact = _refitted(fit, of_row, bad[:MAX_REFITS], rng)
+        exact = left_out_densities(fit, of_row, bad[:MAX_REFITS], rng)
         mended = bad[:MAX_REFITS][np.isfinite(exact)]
         left_out[mended] = exact[np.isfinite(exact)]
     if len(mended):
+        places, names = _places(fit, of_row, mended)
         message = (
-            f"Pareto k was above {good_k:.2f} for {_places(fit, of_row, mended)[0]}, so LOO "
-            "sampled the posterior again without each of them. It can be trusted; WAIC cannot."
+            f"Pareto k was above {good_k:.2f} for {places}, so LOO sampled the posterior again "
+            "without each of them. It can be trusted; WAIC cannot."
         )
-        findings.append(Finding("loo_refitted", _places(fit, of_row, mended)[1], message))
+        findings.append(Finding("loo_refitted", names, message))
         pareto_k[mended] = np.nan
     if len(bad := np.setdiff1d(bad, mended)):
         places, names = _places(fit, of_row, bad)
@@ -163,10 +162,10 @@ def score(
             f"variance above {MAX_WAIC_VARIANCE}. Prefer LOO, whose Pareto k values are all good."
         )
         findings.append(Finding("waic_unreliable", (), message))
-    return Scores(waic, loo, findings)
+    return WaicAndLoo(waic, loo, findings)
 
 
-def criteria_table(mle: Fit | None, scores: Scores | None, posterior: Fit) -> pd.DataFrame:
+def criteria_table(mle: Fit | None, scores: WaicAndLoo | None, posterior: Fit) -> pd.DataFrame:
     """Every criterion on the deviance scale, with its SE and its count of parameters."""
     rows = {}
     if isinstance(mle, LikelihoodFit):
@@ -184,8 +183,10 @@ def _efficiency(fit: Fit) -> float:
     posterior = fit.tree["posterior"].to_dataset()
     if posterior.sizes["chain"] == 1:
         return 1.0
-    ess = [array_stats.ess(each.to_numpy(), 0, 1, method="mean") for each in posterior.values()]
-    return float(np.nanmean(np.hstack([np.ravel(e) for e in ess])) / count_of(fit.source.draws))
+    sizes = [array_stats.ess(each.to_numpy(), 0, 1, method="mean") for each in posterior.values()]
+    ess = np.hstack([np.ravel(each) for each in sizes])
+    known = ess[np.isfinite(ess)]
+    return float(known.mean() / count_of(fit.source.draws)) if len(known) else 1.0
 
 
 def _terms(loglik: Floats, efficiency: float, calm: float) -> Floats:
@@ -203,64 +204,10 @@ def _terms(loglik: Floats, efficiency: float, calm: float) -> Floats:
     # ArviZ cannot smooth a tail of equal weights, as in a row that few draws affect.
     tailed = tailed[(loglik[tailed] == lowest[tailed, None]).sum(axis=1) < 20]
     if len(tailed):
+        # ArviZ takes the log-likelihood itself, and negates it to get the log weights.
         log_weights, pareto_k[tailed] = array_stats.psislw(loglik[tailed], efficiency)
         left_out[tailed] = logsumexp(log_weights + loglik[tailed], axis=1)
     return np.array([fitted, loglik.var(axis=1, ddof=1), left_out, pareto_k])
-
-
-def _refitted(fit: Fit, of_row: Indices, units: Indices, rng: np.random.Generator) -> Floats:
-    """Each unit's log density under the posterior without it; NaN if that cannot be sampled.
-
-    Averaging an outlier's density over that posterior would miss the rare draws that matter. So
-    its weight is raised from 0 to 1 in stages that overlap, and each gap is bridged.
-    """
-    model = fit.source.model
-    full = map_draws(model.space.unconstrain, dict(fit.source.draws), model.space.size)
-    _ = model.log_posterior  # built here, since PyTensor cannot work in several threads
-    whole = Objective(
-        model.loglik, len(model.rows.of_term), model.responses, overhead=model.overhead
-    )
-
-    def density(job: tuple[int, np.random.Generator]) -> float:
-        held_out, rng = of_row == job[0], job[1]
-        own = replace(whole, weights=model.rows.term_weights(held_out[None] * 1.0))
-
-        def loglik_with(weight: float) -> Floats:
-            weights = np.where(held_out, weight, 1)
-            chain = weighted_posterior(model, weights, full, rng, tune=300, draws=2000)
-            is_sound = chain["diverging"].mean() < 0.05 and chain["tree_depth"].mean() < 9
-            return (
-                own.values(chain["point"][0], np.zeros(2000, int))
-                if is_sound
-                else np.full(1, np.nan)
-            )
-
-        first, last = loglik_with(0), own.values(full, np.zeros(len(full), int))
-        if np.isnan(first).any():
-            return np.nan
-        distance = np.sqrt(abs(np.median(last) - np.median(first)))  # in posterior SDs, roughly
-        # The posterior changes fastest as the weight leaves 0.
-        weights = np.linspace(0, 1, int(np.clip(distance / 1.5, 0, 8)) + 2) ** 2
-        stages = [first, *map(loglik_with, weights[1:-1]), last]
-        return sum(map(_bridged, np.diff(weights), stages, stages[1:]))
-
-    return np.array(list(in_threads(density, zip(units, rng.spawn(len(units)), strict=True))))
-
-
-def _bridged(step: float, before: Floats, after: Floats) -> float:
-    """log E exp(step * loglik) before a step, from draws on both sides (Meng and Wong 1996)."""
-    if np.isnan(before).any() or np.isnan(after).any():
-        return np.nan
-    before, after = (np.clip(step * each, -1e12, 1e12) for each in (before, after))
-
-    def imbalance(log_ratio: float) -> float:
-        return float(
-            logsumexp(log_expit(before - log_ratio), b=1 / len(before))
-            - logsumexp(log_expit(log_ratio - after), b=1 / len(after))
-        )
-
-    both = np.concatenate([before, after])
-    return float(brentq(imbalance, both.min() - 1, both.max() + 1))
 
 
 def _places(fit: Fit, of_row: Indices, units: Indices) -> tuple[str, tuple[str, ...]]:

@@ -6,11 +6,12 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from bayeswork.assess.criteria import Scores
+from bayeswork.assess.criteria import WaicAndLoo
 from bayeswork.assess.scores import UnitScores
 from bayeswork.assess.sensitivity import prior_findings
 from bayeswork.assess.validation import IRREGULAR, around_of
 from bayeswork.errors import BayesworkError, EstimationError, Finding, listed
+from bayeswork.methods.resampling import Scheme
 from bayeswork.numerics.intervals import link_slope, to_link
 from bayeswork.numerics.summit import Status
 from bayeswork.present.tables import TITLES, number, sampler_gaps, shared_labels, varies
@@ -18,6 +19,8 @@ from bayeswork.results import Fit, LikelihoodFit, PosteriorFit
 
 # With no cause found, larger differences than these are still reported.
 SE_RATIO, SHIFT_IN_SE = 1.6, 1.0
+# Strata, clusters or runs that change an SE by less than this factor seldom change a conclusion.
+DESIGN_RATIO = 1.25
 # How far a profile limit may lie from Wald's, as a share of the interval's half-width.
 SKEW = 0.2
 # The chance of calling two right samplers different, over all the parameters together.
@@ -28,7 +31,8 @@ UNCONVERGED = {"high_r_hat", "low_ess", "max_tree_depth", "multiple_modes"}
 def disagreements(
     fits: Mapping[str, Fit],
     errors: Mapping[str, BayesworkError],
-    scores: Scores | None,
+    scheme: Scheme,
+    scores: WaicAndLoo | None,
     is_misfit: bool,
 ) -> list[Finding]:
     """Look for each cause of disagreement; if there is none, say how well the methods agree."""
@@ -39,9 +43,13 @@ def disagreements(
         findings += _no_mle(errors["mle"], (converged or posteriors)[0])
     if converged:
         findings += prior_findings(converged[0], mle)
+    by_design = _design_effect(fits, scheme)
+    findings += by_design
     if isinstance(mle, LikelihoodFit):
         units = UnitScores(mle) if UnitScores.apply_to(mle) else None
-        findings += units.influential_unit() + units.wrong_variance(fits) if units else []
+        findings += units.influential_unit() if units else []
+        # That advises the sandwich, which also takes the rows to be independent.
+        findings += units.wrong_variance(fits) if units and not by_design else []
         findings += _skewed(mle) + _aic_assumptions(mle, units, scores)
 
     tables = {method: fit.summary().assign(variable=_owners(fit)) for method, fit in fits.items()}
@@ -84,10 +92,46 @@ def _no_mle(error: BayesworkError, posterior: PosteriorFit) -> list[Finding]:
     return [Finding("no_mle", error.variables, message)]
 
 
+def _design_effect(fits: Mapping[str, Fit], scheme: Scheme) -> list[Finding]:
+    """Only the bootstrap was told how the rows were sampled, so only its SEs allow for that."""
+    others = [fit for method, fit in fits.items() if method != "bootstrap"]
+    if not (scheme.given and "bootstrap" in fits and others):
+        return []
+    bootstrap, other = fits["bootstrap"], others[0]
+    table = other.summary().assign(variable=_owners(other))
+    ratios = (bootstrap.summary()["se"] / table["se"][varies(table)]).dropna()
+    ratios = ratios[(ratios > DESIGN_RATIO) | (ratios < 1 / DESIGN_RATIO)]
+    if ratios.empty:
+        return []
+    # An interval that is too narrow does the most harm, so the largest ratio leads.
+    ratios = ratios.sort_values(ascending=bool(ratios.max() < 1))
+    if ratios.iloc[0] > 1:
+        meaning = (
+            "The other methods and the criteria take the model's own units to be independent, so "
+            "their intervals are too narrow. Read the bootstrap, or model the dependence."
+        )
+    elif scheme.given == ["strata"]:
+        meaning = (
+            "It keeps each stratum's size fixed, which the other methods do not know. Read the "
+            "bootstrap if the sizes were fixed when the data were collected."
+        )
+    else:
+        meaning = (
+            "That is right if the rows of a unit offset one another, as pairs do. But with fewer "
+            "than about 30 units the bootstrap's SE is rough, and tends to be too small."
+        )
+    figures = listed((f"{ratio:.2f} for {label}" for label, ratio in ratios.items()), 4)
+    message = (
+        f"The bootstrap was given {listed(scheme.given)} (unit: {bootstrap.unit}), and the ratio "
+        f"of its SE to that from {TITLES[other.method]} is {figures}. {meaning}"
+    )
+    return [Finding("design_effect", tuple(table.loc[ratios.index, "variable"].unique()), message)]
+
+
 def _skewed(fit: LikelihoodFit) -> list[Finding]:
     """Profiles are slow, so they are drawn only where the likelihood falls unevenly both ways."""
     around, z = around_of(fit), 1.96
-    summit, se = around.maximum.summit, np.linalg.norm(around.spread, axis=1)
+    summit, se = around.maximum.summit, around.se
     is_free = np.isin(around.quantities.owners, list(around.model.space.values)) & (se > 0)
     if summit.status != Status.INTERIOR or around.model.space.discrete or not is_free.any():
         return []
@@ -126,7 +170,7 @@ def _skewed(fit: LikelihoodFit) -> list[Finding]:
 
 
 def _aic_assumptions(
-    fit: LikelihoodFit, units: UnitScores | None, scores: Scores | None
+    fit: LikelihoodFit, units: UnitScores | None, scores: WaicAndLoo | None
 ) -> list[Finding]:
     if around_of(fit).maximum.is_cliff or fit.source.model.space.discrete:
         return [IRREGULAR]

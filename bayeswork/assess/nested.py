@@ -1,33 +1,28 @@
 """The likelihood ratio test of a model against a larger one that contains it."""
 
-from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import pymc as pm
 from scipy import stats
 
+from bayeswork.assess.null_ratios import NullRatios
 from bayeswork.errors import Finding, ModelError
-from bayeswork.methods import mixtures
-from bayeswork.methods.comparable import log_jacobians, on_same_rows
-from bayeswork.methods.options import Potentials, Seed, require_count
-from bayeswork.methods.refitting import block_size, fit_each, refitter_of
-from bayeswork.methods.replication import Fitted, Job
-from bayeswork.methods.resampling import DataSets, Scheme, resampler
+from bayeswork.methods.comparable import on_same_rows
+from bayeswork.methods.options import Potentials, Seed, job_seed, require_count
+from bayeswork.methods.resampling import DataSets
 from bayeswork.numerics.batching import Floats
 from bayeswork.numerics.bootstrap_intervals import MAX_FAILED_SHARE
 from bayeswork.numerics.executors import Executor, run_jobs
-from bayeswork.numerics.summit import Status, maximise
 from bayeswork.present import tables
 from bayeswork.present.display import Displayed, Page
 from bayeswork.present.progress import progress
 
 # Log-likelihoods closer than this are equal: an ascent stops just short of an edge.
 TIE = 1e-3
-MIXTURE_STARTS = 8
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -81,9 +76,9 @@ def lrt(
     zero and for the number of components in a mixture.
     """
     require_count("draws", draws, 2)
-    seed = int(np.random.default_rng(random_seed).integers(2**63))
+    seed = job_seed(random_seed)
     arguments = on_same_rows({"null": null, "alternative": alternative}), potentials, seed
-    ratios = _Ratios(*arguments)
+    ratios = NullRatios(*arguments)
     small, large = ratios.fitted
     df = large.model.space.size - small.model.space.size
     statistic = 2 * float(large.maximum.summit.value - small.maximum.summit.value)
@@ -105,7 +100,9 @@ def lrt(
     jobs = [(seed, i, min(ratios.block, draws - i)) for i in range(0, draws, ratios.block)]
     blocks = []
     with progress("Null replicates", draws, progressbar) as advance:
-        for block in run_jobs(lambda: _Ratios(*arguments).prepared(), jobs, executor, ready=ratios):
+        for block in run_jobs(
+            lambda: NullRatios(*arguments).prepared(), jobs, executor, ready=ratios
+        ):
             blocks.append(block)
             advance(len(block))
     gains = np.concatenate(blocks)
@@ -140,67 +137,3 @@ def lrt(
         replicates=replicates,
         findings=findings,
     )
-
-
-class _Ratios:
-    """Computes the statistic for data sets simulated from the null."""
-
-    def __init__(self, models: Mapping[str, pm.Model], potentials: Potentials, seed: int) -> None:
-        fitted = fit_each(models, {"potentials": potentials})
-        log_jacobians({name: each.model for name, each in fitted.items()}, {})
-        self._seed = seed
-        self.fitted = list(fitted.values())
-        if any(each.maximum.is_cliff or each.model.space.discrete for each in self.fitted):
-            raise ModelError(
-                "A likelihood that jumps, as at a changepoint, cannot be refitted in batches, and "
-                "its ratio is not chi-square. Compare the models by LOO, with bw.compare."
-            )
-
-    def prepared(self) -> Self:
-        """Get ready to simulate. Raises `ModelError` if the null cannot be simulated from."""
-        self._draw = resampler(
-            Scheme("parametric"), self.fitted[0].model, self.fitted[0].maximum
-        ).draw
-        pilot = self._draw(np.random.default_rng([self._seed, 2**40]), 1)
-        self._maximisers = [_maximiser(each, pilot) for each in self.fitted]
-        self.block = min(64, *map(block_size, self.fitted))
-        return self
-
-    def __call__(self, job: Job) -> Floats:
-        return self.of(self._draw(np.random.default_rng(job[:2]), job[2]))
-
-    def of(self, data: DataSets) -> Floats:
-        small, large = (highest(data) for highest in self._maximisers)
-        with np.errstate(invalid="ignore"):
-            return 2 * (large - small)
-
-
-def _maximiser(fitted: Fitted, pilot: DataSets) -> Callable[[DataSets], Floats]:
-    """A function from data sets to their highest log-likelihoods, reached or only approached."""
-    model, objective = fitted.model, fitted.maximum.objective
-    if not model.is_mixture:
-        refit = refitter_of(fitted)
-
-        def from_the_maximum(data: DataSets) -> Floats:
-            problems = data.problems(model, objective)
-            refits = refit(problems, data.count)
-            values = problems.values(refits.point, np.arange(data.count))
-            return np.where(refits.status < Status.UNBOUNDED, values, np.nan)
-
-        return from_the_maximum
-
-    typical = pilot.problems(model, objective).problem(0)
-    starts = mixtures.mixture_of(model, typical).starts(fitted.maximum.starts[0], MIXTURE_STARTS)
-
-    def from_several_starts(data: DataSets) -> Floats:
-        problems, each = data.problems(model, objective), len(starts)
-        which = np.repeat(np.arange(data.count), each)
-        found = maximise(problems, np.tile(starts, (data.count, 1)), which, model.space.bounded)
-        values = np.empty(data.count)
-        for i in range(data.count):
-            summits = [found[j] for j in range(i * each, (i + 1) * each)]
-            real = mixtures.sift(model, problems.problem(i), summits)[0]
-            values[i] = found.value[which == i][real].max(initial=-np.inf)
-        return values
-
-    return from_several_starts

@@ -37,11 +37,9 @@ class UnitScores:
     def __init__(self, fit: LikelihoodFit) -> None:
         self._fit, self._around = fit, around_of(fit)
         self._rows, self._summit = self._around.model.rows, self._around.maximum.summit
-        se = np.linalg.norm(self._around.spread, axis=1)
+        se = self._around.se
         self._varies = se > 1e-14 * np.abs(self._around.estimate)
-        self._directions = (self._around.spread / np.where(self._varies, se, 1)[:, None])[
-            self._varies
-        ]
+        self._directions = self._around.spread[self._varies] / se[self._varies, None]
         self._labels = np.array(element_labels(fit.estimate))[self._varies]
         self._owners = self._around.quantities.owners[self._varies]
         self._scores = self._of(self._around.maximum.objective)
@@ -54,7 +52,7 @@ class UnitScores:
         """Whether there are enough independent units, and a smooth maximum."""
         around = around_of(fit)
         is_smooth = around.maximum.summit.status < Status.KINK and not around.model.space.discrete
-        has_errors = bool((np.linalg.norm(around.spread, axis=1) > 0).any())
+        has_errors = bool((around.se > 0).any())
         rows = around.model.rows
         return bool(is_smooth and has_errors and not rows.indivisible and rows.count > fit.k)
 
@@ -113,7 +111,7 @@ class UnitScores:
         )
         values = reporting.values_at(self._around.quantities, found.point)[:, self._varies]
         estimate = self._around.estimate[self._varies]
-        shifts = (values - estimate) / np.linalg.norm(self._around.spread, axis=1)[self._varies]
+        shifts = (values - estimate) / self._around.se[self._varies]
         shifts[found.status > Status.KINK] = 0
         worst, i = np.unravel_index(np.argmax(abs(shifts)), shifts.shape)
         if (shift := abs(shifts[worst, i])) < SHIFT:
@@ -160,14 +158,9 @@ class UnitScores:
         """For simulated data, a row of: the largest influence, the penalty, each log SE ratio."""
         model, maximum = self._around.model, self._around.maximum
         with suppress(ModelError):  # the model cannot be simulated from
-            draw, rng = (
-                resampler(Scheme("parametric"), model, maximum).draw,
-                np.random.default_rng(0),
-            )
-            at_once, rows = (
-                int(np.clip(2**21 // maximum.objective.length, 1, SIMULATIONS)),
-                list[list[float]](),
-            )
+            draw = resampler(Scheme("parametric"), model, maximum).draw
+            rng, rows = np.random.default_rng(0), list[list[float]]()
+            at_once = int(np.clip(2**21 // maximum.objective.length, 1, SIMULATIONS))
             # In a large sample chance is far below what matters, so few simulations show it.
             while len(rows) < (SIMULATIONS if maximum.objective.length < 20_000 else 30):
                 problems = draw(rng, at_once).problems(model, maximum.objective)

@@ -24,7 +24,7 @@ def simulate(
     return model.simulator.draw(rng, arguments, count_of(own))
 
 
-def effects_of(model: CompiledModel) -> list[str]:
+def group_effects(model: CompiledModel) -> list[str]:
     """The continuous latent variables, whether or not they have been integrated out."""
     latent = list(model.integrated)
     with suppress(ModelError):  # a Potential of unknown role leaves nothing known to be latent
@@ -39,7 +39,7 @@ def for_groups(
 
     A row's own label is always drawn anew: given its label, any row looks well fitted.
     """
-    effects, snapshot = effects_of(model), model.snapshot
+    effects, snapshot = group_effects(model), model.snapshot
     hidden = [
         name for name in snapshot.free if name not in model.space.values and name not in effects
     ]

@@ -32,7 +32,7 @@ def fitted_of(fit: LikelihoodFit) -> Fitted:
     return Fitted(around_of(fit).model, around_of(fit).maximum)
 
 
-def by_unit(fitted: Fitted, of_row: Indices, by_term: Floats) -> Floats:
+def summed_by_unit(fitted: Fitted, of_row: Indices, by_term: Floats) -> Floats:
     """Add up values of the log-likelihood's terms, by the unit that each data row is in."""
     return summed(by_term, of_row[fitted.model.rows.row_of_term])
 
@@ -42,7 +42,7 @@ def takeuchi_penalties(fitted: Fitted, of_row: Indices) -> Floats:
     objective, summit = fitted.maximum.objective, fitted.maximum.summit
     if summit.status == Status.KINK or fitted.model.space.discrete:
         return np.full(of_row.max() + 1, np.nan)
-    scores = by_unit(fitted, of_row, objective.scores(summit.point, summit.basis))
+    scores = summed_by_unit(fitted, of_row, objective.scores(summit.point, summit.basis))
     return np.asarray((scores**2).sum(axis=1))
 
 
@@ -57,18 +57,18 @@ def cross_validated(fitted: Fitted, units: Units, folds: list[Indices]) -> Float
         fold_of[fold] = number
     refit, block = refitter_of(fitted, fold_of[units.of_row]), block_size(fitted)
 
+    def loglik_at(point: Floats) -> Floats:
+        return summed_by_unit(fitted, units.of_row, objective.pointwise(point))
+
     def run(first: int) -> None:
         own = folds[first : first + block]
         refits = refit(weighted(units, units.without(own)).problems(model, objective), len(own))
         for i, fold in enumerate(own):
             if refits.status[i] <= Status.KINK or refits.is_partial[i]:
-                points = [refits.point[i], refits.point[i] + refits.slack[i]][
-                    : 1 + refits.is_partial[i]
-                ]
-                found = [
-                    by_unit(fitted, units.of_row, objective.pointwise(p))[fold] for p in points
-                ]
-                held_out[fold] = np.where(np.abs(found[-1] - found[0]) > 1e-4, np.nan, found[0])
+                held_out[fold] = found = loglik_at(refits.point[i])[fold]
+                if refits.is_partial[i]:  # what the other folds leave open may not matter here
+                    other = loglik_at(refits.point[i] + refits.slack[i])[fold]
+                    held_out[fold] = np.where(np.abs(other - found) > 1e-4, np.nan, found)
 
     list(in_threads(run, range(0, len(folds), block)))
     return held_out

@@ -7,6 +7,7 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 
+from bayeswork.assess.validation import around_of
 from bayeswork.errors import ModelError, listed
 from bayeswork.graph.compiled import CompiledModel, read
 from bayeswork.graph.density import Density
@@ -132,7 +133,7 @@ def _operand(given: Any, other: Any) -> Any:
                 f"A fit must be an MLE, which is one distribution; got {given.method}."
             )
         values = {name: each[0] for name, each in given.source.draws.items()}
-        return _AtValues(given.around.joint, given.source.model, values)  # type: ignore[attr-defined]
+        return _AtValues(around_of(given).joint, given.source.model, values)
     if callable(given) and not isinstance(given, pm.Model):
         raise ModelError("A function that generates data has no density. Pass a bw.lab.Truth.")
     if not isinstance(given, Truth | tuple | pm.Model):

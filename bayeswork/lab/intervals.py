@@ -11,7 +11,7 @@ from jax.tree_util import Partial
 from scipy.special import ndtri
 
 from bayeswork.errors import EstimationError
-from bayeswork.graph.compiled import CompiledModel
+from bayeswork.graph.compiled import CompiledModel, read
 from bayeswork.graph.opened import Opened, at_arguments
 from bayeswork.lab.candidate import Batch, Candidate
 from bayeswork.lab.fitting import One, posterior_draws
@@ -22,7 +22,13 @@ from bayeswork.methods.mixtures import draws_in_order
 from bayeswork.methods.refitting import aligned, require_smooth
 from bayeswork.methods.replication import Fitted, Solved, is_usable
 from bayeswork.methods.reporting import natural, unwrapped
-from bayeswork.methods.resampling import DataSets, Resampler, Scheme, resampler
+from bayeswork.methods.resampling import (
+    DataSets,
+    Resampler,
+    Scheme,
+    require_known_limits,
+    resampler,
+)
 from bayeswork.numerics import bootstrap_intervals
 from bayeswork.numerics.batching import Floats, map_draws
 from bayeswork.numerics.intervals import (
@@ -101,9 +107,7 @@ class AroundFit:
         prob, around, estimate = self._plan.prob, self._around, self.estimate
         if method in ("wald", "sandwich"):
             is_wald = method == "wald"
-            se = (
-                np.linalg.norm(around.spread, axis=1) if is_wald else flat(around.sandwich_se(None))
-            )
+            se = around.se if is_wald else flat(around.sandwich_se(None))
             limits = wald_limits(estimate, se, around.support[0], around.support[1], prob)
             return Answer(estimate, se, limits, lambda: self._normal_on_link(se))
         if method == "profile":
@@ -148,6 +152,9 @@ class AroundFit:
         posed, model, maximum = self._one.posed, self._one.model, self._one.maximum
         is_shared = posed.opened is self._plan.candidate.opened
         with python_lock:
+            if any(model.snapshot.family(name) == "Censored" for name in model.responses):
+                candidate = self._plan.candidate  # a shared reading has another data set's limits
+                require_known_limits(read(candidate.build(self._data), model.roles))
             simulator, needs = (self._plan.shared if is_shared else _simulator)(posed.opened)
         fitted = natural(model.space, maximum.summit.point[None])
         arguments = map_draws(at_arguments(needs, posed.arguments), fitted, maximum.objective.cost)

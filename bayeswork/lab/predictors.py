@@ -15,12 +15,13 @@ from bayeswork.lab.candidate import Candidate, Reading, first_sentence
 from bayeswork.lab.fitting import Fitter
 from bayeswork.lab.truth import Data, World, python_lock, same
 from bayeswork.methods.bagging import bag
-from bayeswork.methods.estimators import Ensemble
+from bayeswork.methods.estimators import Ensemble, is_estimator
 from bayeswork.methods.mle import mle
-from bayeswork.methods.options import require_count
+from bayeswork.methods.options import job_seed, require_count
 from bayeswork.methods.reporting import natural
 from bayeswork.methods.resampling import Scheme, resampler
 from bayeswork.numerics.batching import Floats, map_draws, stop_if_abandoned, take
+from bayeswork.numerics.bootstrap_intervals import MAX_FAILED_SHARE
 from bayeswork.numerics.summit import Status
 
 type Stream = Callable[[int], np.random.Generator]
@@ -48,7 +49,7 @@ def predictor_of(
 ) -> Predictor:
     """`points` are data sets, at whose rows every fit is to predict."""
     model, draws = (given.model, given.draws) if isinstance(given, Bagged) else (given, 0)
-    if hasattr(model, "fit") and hasattr(model, "predict") and not hasattr(model, "formula"):
+    if is_estimator(model):
         return _Estimator(model, draws, response, points)
     fitter = Fitter(Candidate(model, world, reading))
     observed = list(fitter.model.responses.values())
@@ -85,7 +86,7 @@ class _Estimator:
         found: Predictions = []
         for i, data in enumerate(train):
             stop_if_abandoned()
-            seed, wanted = int(stream(i).integers(2**63)), self._matrix([*self.points, test[i]])
+            seed, wanted = job_seed(stream(i)), self._matrix([*self.points, test[i]])
             try:
                 fits = Ensemble(
                     self.estimator, self._matrix([data]), data[self.response], Scheme(), None, seed
@@ -183,7 +184,7 @@ class _Batched:
                 with python_lock:
                     cases = resampler(Scheme("cases"), one.model, one.maximum)
                 refits = one.replicates(cases, stream(i), self.draws)
-                if (is_whole := refits.status <= Status.KINK).mean() < 0.95:
+                if (is_whole := refits.status <= Status.KINK).mean() < 1 - MAX_FAILED_SHARE:
                     found[i] = "too many resamples that have no estimate"
                     continue
                 points = refits.point[is_whole]

@@ -1,6 +1,5 @@
 """What can be computed from a maximum on request: profiles, sandwich errors and latent values."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -22,6 +21,7 @@ from bayeswork.graph.quantities import Quantities
 from bayeswork.methods import reporting
 from bayeswork.methods.maximum import Maximum
 from bayeswork.methods.mixtures import mixture_of
+from bayeswork.methods.units import labels_by_row, require_nested
 from bayeswork.numerics.batching import Floats, Indices, Mask
 from bayeswork.numerics.intervals import from_link, link_slope, tails, to_link
 from bayeswork.numerics.profile import Profiler
@@ -53,6 +53,10 @@ class AroundMaximum:
         return self._estimates[0]
 
     @property
+    def on_edge(self) -> Mask:
+        return self._estimates[1]
+
+    @property
     def support(self) -> Floats:
         """The two ends of each quantity's range."""
         return self._estimates[2]
@@ -62,7 +66,7 @@ class AroundMaximum:
         """The quantities that curvature gives no standard error."""
         is_discrete = np.isin(self.quantities.owners, self.model.space.discrete)
         is_kinked = self.maximum.summit.status == Status.KINK
-        undefined: Mask = self._estimates[1] | is_discrete | is_kinked | self._is_step
+        undefined: Mask = self.on_edge | is_discrete | is_kinked | self._is_step
         return undefined
 
     @property
@@ -70,7 +74,7 @@ class AroundMaximum:
         """Level at the estimate yet not constant, as the indicator p > q is."""
         is_free = np.isin(self.quantities.owners, list(self.model.space.values))
         is_step: Mask = ~self._slopes.any(axis=1) & np.isfinite(self.support).all(axis=0)
-        return is_step & ~is_free & ~self._estimates[1]
+        return is_step & ~is_free & ~self.on_edge
 
     def step_findings(self) -> list[Finding]:
         """Says which Deterministics the delta method cannot serve."""
@@ -91,6 +95,11 @@ class AroundMaximum:
     def spread(self) -> Floats:
         """`spread @ spread.T` is the quantities' covariance, by the delta method."""
         return np.where(self.undefined[:, None], np.nan, self._slopes)
+
+    @property
+    def se(self) -> Floats:
+        """Wald's standard errors."""
+        return np.asarray(np.linalg.norm(self.spread, axis=1))
 
     def sandwich_se(self, cluster: ArrayLike | None) -> xr.Dataset:
         """Errors from the scores' own spread, which hold even if the model's variance is wrong."""
@@ -117,19 +126,12 @@ class AroundMaximum:
         return self.quantities.dataset(np.sqrt(correction * np.maximum(variances, 0)))
 
     def _clusters(self, cluster: ArrayLike) -> Indices:
-        """The cluster of each term, from a label for each data row."""
-        by_row, of_term = self.joint.rows.of_term, self.model.rows.of_original_term
-        codes = pd.factorize(np.asarray(cluster).ravel())[0]
-        if len(codes) != self.joint.rows.count or (codes < 0).any():
-            raise ModelError(
-                f"cluster needs a label for each of the {self.joint.rows.count} observed rows, "
-                f"but has {(codes >= 0).sum()}."
-            )
-        clusters = np.zeros(of_term.max() + 1, int)
-        clusters[of_term] = codes[by_row]
-        if (clusters[of_term] != codes[by_row]).any():
-            raise ModelError(f"cluster splits a unit of the model ({self.model.rows.unit}).")
-        return clusters
+        """The cluster of each term, from labels such as the bootstrap's `groups`."""
+        codes, rows = labels_by_row(self.model, "cluster", cluster), self.model.rows
+        require_nested(
+            rows.unit_of_row, codes, f"cluster splits a unit of the model ({rows.unit})."
+        )
+        return np.take(codes, rows.row_of_term)
 
     @cached_property
     def _profiler(self) -> Profiler:
@@ -142,7 +144,7 @@ class AroundMaximum:
         measure = Partial(_linked, quantities.function, quantities.space.constrain, self.support)
         with np.errstate(all="ignore"):
             scales = np.linalg.norm(self._slopes, axis=1) * link_slope(self.estimate, *self.support)
-        scales = np.where(self._estimates[1], 1, scales)
+        scales = np.where(self.on_edge, 1, scales)
         return Profiler(
             maximum.objective,
             maximum.summit,
@@ -154,7 +156,7 @@ class AroundMaximum:
 
     def _linked_limits(self, elements: Indices, prob: float) -> Floats:
         """(element, side), on the link scale."""
-        on_edge, linked = self._estimates[1], np.isfinite(self.support).any(axis=0)
+        on_edge, linked = self.on_edge, np.isfinite(self.support).any(axis=0)
         both, sides = np.repeat(elements, 2), np.tile([-1.0, 1.0], len(elements))
         # An estimate on an edge is its own limit on that side.
         middle = self._profiler.measured(self.maximum.inside[None])[0]
@@ -182,47 +184,39 @@ class AroundMaximum:
         limits = self._linked_limits(elements, 0.99)
         # Where an interval is open, the curve is drawn far enough to show it levelling off.
         other = np.where(np.isfinite(limits), limits, centre)[:, ::-1]
-        reach = np.array([-1, 1]) * np.maximum(
-            5,
-            4
-            * profiler.scales[elements, None]
-            * np.isinf(self.support[:, elements]).all(axis=0)[:, None],
-        )
+        is_unbounded = np.isinf(self.support[:, elements]).all(axis=0)
+        reach = np.outer(np.maximum(5, 4 * profiler.scales[elements] * is_unbounded), [-1, 1])
         limits = np.where(np.isfinite(limits), limits, other + reach)
         targets = np.linspace(limits[:, 0], limits[:, 1], points, axis=1).ravel()
         each = np.repeat(elements, points)
         reached, roots, _ = profiler.at(each, targets, np.tile(self.maximum.inside, (len(each), 1)))
         values = from_link(reached, *self.support[:, each])
-        se = np.linalg.norm(self.spread, axis=1)[each]
         labels = np.array(element_labels(self.quantities.dataset(self.estimate)))[each]
         columns = {
             "value": values,
             "profile": roots**2,
-            "quadratic": ((values - self.estimate[each]) / se) ** 2,
+            "quadratic": ((values - self.estimate[each]) / self.se[each]) ** 2,
         }
         return pd.DataFrame(columns, index=pd.Index(labels, name="parameter"))
 
     def _varying(self) -> Indices:
         scales = np.linalg.norm(self._slopes, axis=1)
-        return np.flatnonzero(self._estimates[1] | (scales > 1e-14 * np.abs(self.estimate)))
+        return np.flatnonzero(self.on_edge | (scales > 1e-14 * np.abs(self.estimate)))
 
-    def effects(self, var_names: Sequence[str] | None = None) -> xr.Dataset:
+    def effects(self) -> xr.Dataset:
         """The latent variables' conditional modes, and the Deterministics that depend on them."""
         if not isinstance(self.model, MarginalModel):
             return xr.Dataset()
         known = self.model.space.values | self.model.deterministics
         names = [name for name in self.joint.quantities().shapes if name not in known]
-        quantities = self.joint.quantities(var_names or names)
+        quantities = self.joint.quantities(names)
         point = self.model.most_likely(self.maximum.summit.point)
         return quantities.dataset(reporting.values_at(quantities, point[None])[0])
 
     def responsibilities(self) -> xr.DataArray:
         """The probability that each unit belongs to each component, at the estimate."""
-        mixture, point = (
-            mixture_of(self.model, self.maximum.objective),
-            self.maximum.summit.point[None],
-        )
-        values = mixture.expect(point)[0][0]
+        mixture = mixture_of(self.model, self.maximum.objective)
+        values = mixture.expect(self.maximum.summit.point[None])[0][0]
         coords = {"unit": np.arange(len(values)), "component": np.arange(values.shape[1])}
         return xr.DataArray(values, coords, name="responsibilities")
 

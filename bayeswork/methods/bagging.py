@@ -12,9 +12,9 @@ from bayeswork.forecaster import Forecaster
 from bayeswork.methods.bayesbag import bagged_posterior
 from bayeswork.methods.bootstrap import replicate, request_for
 from bayeswork.methods.bootstrap_fit import bootstrap_fit
-from bayeswork.methods.estimators import Ensemble
+from bayeswork.methods.estimators import Ensemble, is_estimator
 from bayeswork.methods.losses import Loss, loss_function
-from bayeswork.methods.options import Seed, VarNames, require_count
+from bayeswork.methods.options import Seed, VarNames, job_seed, require_count
 from bayeswork.methods.refitting import Refitting
 from bayeswork.methods.replication import Replication
 from bayeswork.methods.resampling import Scheme
@@ -67,18 +67,17 @@ def bag(
     """
     require_count("draws", draws, 2)
     scheme = Scheme(kind, strata, groups, block)
-    seed = int(np.random.default_rng(random_seed).integers(2**63))
-    if is_estimator(model, X, y, options | {"posterior": posterior or None}):
+    seed = job_seed(random_seed)
+    refuse_mismatch(model, X, y, options | {"posterior": posterior or None, "var_names": var_names})
+    if is_estimator(model):
         return Ensemble(model, X, y, scheme, loss, seed).bagged(draws, executor, progressbar)
     if posterior:
-        refuse_others(options, "initvals", "potentials")
+        refuse_others(options | ({"loss": loss} if loss else {}), "initvals", "potentials")
         return bagged_posterior(
             model, scheme, draws, var_names, seed, executor, progressbar, **options
         )
-    score, statistic = (
-        loss_function(loss or "squared", of_means=True),
-        options.pop("statistic", None),
-    )
+    score = loss_function(loss or "squared", of_means=True)
+    statistic = options.pop("statistic", None)
     replication = replicate(
         model,
         scheme,
@@ -113,14 +112,13 @@ def refuse_others(options: dict[str, Any], *known: str) -> None:
         )
 
 
-def is_estimator(model: Any, X: Any, y: Any, model_options: dict[str, Any]) -> bool:
-    """Tell an estimator from a model, and refuse what belongs to the other."""
-    is_one = hasattr(model, "fit") and hasattr(model, "predict") and not hasattr(model, "backend")
-    if not is_one and (X is not None or y is not None):
-        raise ValueError("X and y go with an estimator. A PyMC model holds its own data.")
-    if is_one and (given := [name for name, value in model_options.items() if value is not None]):
+def refuse_mismatch(model: Any, X: Any, y: Any, model_options: dict[str, Any]) -> None:
+    """Refuse data for a model, and a model's options for an estimator."""
+    if not is_estimator(model):
+        if X is not None or y is not None:
+            raise ValueError("X and y go with an estimator. A PyMC model holds its own data.")
+    elif given := [name for name, value in model_options.items() if value is not None]:
         raise ValueError(f"{given[0]} applies to a PyMC model, not to an estimator.")
-    return is_one
 
 
 def fitted_means(part: Part) -> Iterator[tuple[slice, Floats, Floats]]:

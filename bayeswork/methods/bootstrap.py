@@ -3,13 +3,12 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import pymc as pm
 from numpy.typing import ArrayLike
 
 from bayeswork.errors import ModelError, listed
 from bayeswork.methods.bootstrap_fit import bootstrap_fit
-from bayeswork.methods.options import Initvals, Potentials, Seed, VarNames, require_count
+from bayeswork.methods.options import Initvals, Potentials, Seed, VarNames, job_seed, require_count
 from bayeswork.methods.procedure import Procedure
 from bayeswork.methods.refitting import Refitting
 from bayeswork.methods.replication import Replication, Request
@@ -110,7 +109,7 @@ def replicate(
             model if isinstance(model, Mapping) else {"": model}, select or "aic", scheme, fitting
         )
     )
-    seed = int(np.random.default_rng(random_seed).integers(2**63))
+    seed = job_seed(random_seed)
     replication.plan(draws, seed, executor, progressbar)
     return replication
 

@@ -13,11 +13,11 @@ from numpy.typing import ArrayLike, NDArray
 from bayeswork.errors import ModelError
 from bayeswork.graph.quantities import Quantities
 from bayeswork.methods import reporting
-from bayeswork.methods.bagging import fitted_means, is_estimator, refuse_others
+from bayeswork.methods.bagging import fitted_means, refuse_mismatch, refuse_others
 from bayeswork.methods.bootstrap import replicate
-from bayeswork.methods.estimators import Ensemble
+from bayeswork.methods.estimators import Ensemble, is_estimator
 from bayeswork.methods.losses import Chosen, Loss, loss_function
-from bayeswork.methods.options import Seed, VarNames, require_count
+from bayeswork.methods.options import Seed, VarNames, job_seed, require_count
 from bayeswork.methods.refitting import Refitting
 from bayeswork.methods.resampling import Scheme
 from bayeswork.numerics.batching import take
@@ -66,8 +66,9 @@ def bump(
     """
     require_count("draws", draws, 2)
     scheme = Scheme(kind, strata, groups, block)
-    seed = int(np.random.default_rng(random_seed).integers(2**63))
-    if is_estimator(model, X, y, options):
+    seed = job_seed(random_seed)
+    refuse_mismatch(model, X, y, options | {"var_names": var_names})
+    if is_estimator(model):
         return Ensemble(model, X, y, scheme, loss, seed).bumped(draws, executor, progressbar)
     refuse_others(options, "weights", "latent", "quadrature_nodes", "initvals", "potentials")
     score = loss_function(loss or "squared", of_means=True)

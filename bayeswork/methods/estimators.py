@@ -70,6 +70,11 @@ class BumpedEstimator(Displayed, Chosen):
         return Page([(title, _figures(figures))], self.findings)
 
 
+def is_estimator(model: Any) -> bool:
+    """Whether it fits and predicts as in scikit-learn. A Bambi model does too, but is a model."""
+    return hasattr(model, "fit") and hasattr(model, "predict") and not hasattr(model, "formula")
+
+
 class Ensemble:
     """Copies of an estimator, fitted to the data and to resamples of it."""
 
@@ -193,7 +198,8 @@ def _as_numbers(fit: Any, X: Any, classes: Any) -> Floats:
 
 
 def _failures(errors: list[str], draws: int) -> list[Finding]:
-    message = f"{len(errors)} of {draws} resamples could not be fitted: {listed(set(errors), 2)}."
+    reasons = listed(dict.fromkeys(errors), 2)
+    message = f"{len(errors)} of {draws} resamples could not be fitted: {reasons}."
     return [Finding("failed_replicates", (), message)] if errors else []
 
 

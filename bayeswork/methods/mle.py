@@ -1,6 +1,7 @@
 """Maximum likelihood, with standard errors from the observed information."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -81,18 +82,14 @@ def likelihood_fit(
         findings.append(Finding("aicc_undefined", (), message))
 
     def describe(quantities: Quantities) -> LikelihoodFit:
-        around = (
-            free
-            if quantities is free.quantities
-            else AroundMaximum(joint, model, maximum, quantities)
-        )
+        around = free if quantities is free.quantities else replace(free, quantities=quantities)
         values = reporting.unwrapped(quantities, quantities.evaluate(sample), around.estimate)
         values = np.where(around.undefined, around.estimate, values)
         at_estimate = reporting.natural(space, summit.point[None])
         return LikelihoodFit(
             method=method,
             estimate=quantities.dataset(around.estimate),
-            se=quantities.dataset(np.linalg.norm(around.spread, axis=1)),
+            se=quantities.dataset(around.se),
             tree=reporting.tree_of(model, method, quantities, values[None]),
             findings=findings + around.step_findings(),
             unit=model.rows.unit,

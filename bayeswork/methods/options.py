@@ -12,6 +12,11 @@ type Initvals = Mapping[str, Any] | None
 type Potentials = Mapping[str, str] | None
 
 
+def job_seed(seed: Seed) -> int:
+    """One integer, from which any job on any worker can make its own generator."""
+    return int(np.random.default_rng(seed).integers(2**63))
+
+
 def require_count(name: str, value: object, least: int) -> None:
     """Refuse anything but a whole number of at least `least`."""
     if not isinstance(value, Integral) or int(value) < least:

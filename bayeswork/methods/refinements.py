@@ -52,10 +52,8 @@ class Refinements:
         def errors_of(job: Job) -> Floats:
             data = replication.data(job)
             own = (solved.positions >= job[1]) & (solved.positions < job[1] + job[2])
-            problems, which = (
-                data.problems(model, maximum.objective),
-                solved.positions[own] - job[1],
-            )
+            problems = data.problems(model, maximum.objective)
+            which = solved.positions[own] - job[1]
             return self._errors(problems, which, solved.refits.point[own], data.counts)
 
         errors = np.full_like(self.values, np.nan)
@@ -114,13 +112,12 @@ class Refinements:
             bases = np.broadcast_to(basis, (len(rows), *basis.shape))
             hessians = problems.expansions(points[rows], bases, which[rows])[2]
             covariances = np.linalg.pinv(-np.nan_to_num(hessians), rtol=1e-9, hermitian=True)
-            for covariance, row in zip(covariances, rows, strict=True):
-                if units is None:
-                    break
-                scores = problems.problem(which[row]).scores(points[row], basis)
-                drawn = units.expected if counts is None else counts[which[row]]
-                scatter = units.scatter(original.model.rows.by_row(np.nan_to_num(scores)), drawn)
-                covariance[:] = covariance @ scatter @ covariance
+            if units is not None:  # the sandwich
+                for covariance, row in zip(covariances, rows, strict=True):
+                    scores = np.nan_to_num(problems.problem(which[row]).scores(points[row], basis))
+                    drawn = units.expected if counts is None else counts[which[row]]
+                    scatter = units.scatter(original.model.rows.by_row(scores), drawn)
+                    covariance[:] = covariance @ scatter @ covariance
             slopes = slopes_at(self._quantities, points[rows], basis)
             errors[rows] = np.sqrt(np.maximum(np.vecdot(slopes @ covariances, slopes), 0))
         return errors

@@ -20,9 +20,11 @@ from bayeswork.numerics.batching import Floats, Mask, map_draws
 from bayeswork.numerics.objective import Objective
 from bayeswork.numerics.units import Counts, Units
 
+#: The options that say how the rows were sampled.
+DESIGN = ("strata", "groups", "block")
 #: Each kind, and the options that it takes.
 KINDS = {
-    "cases": ("strata", "groups", "block"),
+    "cases": DESIGN,
     "parametric": (),
     "residual": (),
     "wild": ("groups",),
@@ -51,7 +53,7 @@ class Scheme:
 
     @property
     def given(self) -> list[str]:
-        return [name for name in KINDS["cases"] if getattr(self, name) is not None]
+        return [name for name in DESIGN if getattr(self, name) is not None]
 
 
 @dataclass(frozen=True)
@@ -124,9 +126,8 @@ def resampler(
 type _Draw = Callable[[np.random.Generator, int], DataSets]
 
 
-def _parametric(model: CompiledModel, maximum: Maximum) -> _Draw:
-    """Keep the covariates, and draw new latent values and responses from the fitted model."""
-    simulator = model.simulator
+def require_known_limits(model: CompiledModel) -> None:
+    """Refuse to simulate censored data unless every row's limit is a real one."""
     for name in model.responses:
         if (limits := limits_of(model.snapshot, name)) and limits.are_unknown:
             raise ModelError(
@@ -134,6 +135,12 @@ def _parametric(model: CompiledModel, maximum: Maximum) -> _Draw:
                 "many events. Use kind='cases', or give every row the limit that it really had.",
                 [name],
             )
+
+
+def _parametric(model: CompiledModel, maximum: Maximum) -> _Draw:
+    """Keep the covariates, and draw new latent values and responses from the fitted model."""
+    simulator = model.simulator
+    require_known_limits(model)
     fitted = natural(model.space, maximum.summit.point[None])
     arguments = map_draws(model.simulator_arguments, fitted, maximum.objective.cost)
 

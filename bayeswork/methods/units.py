@@ -43,13 +43,13 @@ def units_of(
         raise ModelError("weights counts independent rows, so it cannot go with groups or block.")
     if groups is not None:
         clusters = labels_by_row(coarsest, "groups", groups)
-        _require_nested(of_row, clusters, f"groups splits a unit of the model ({unit}).")
+        require_nested(of_row, clusters, f"groups splits a unit of the model ({unit}).")
         of_row, unit = clusters, f"cluster of rows of {listed(rows.shapes)}"
     if not _is_nested(of_row, stratum):
         stratum = np.zeros_like(stratum)
     if strata is not None:
         labels = labels_by_row(coarsest, "strata", strata)
-        _require_nested(of_row, labels, f"strata splits a unit ({unit}).")
+        require_nested(of_row, labels, f"strata splits a unit ({unit}).")
         stratum = _joined_labels(stratum, labels)
         unit = f"{unit}, within {labels.max() + 1} strata"
     if block is not None:
@@ -81,7 +81,7 @@ def units_of_table(
 
     of_row = np.arange(count) if groups is None else codes("groups", groups)
     stratum = np.zeros(count, int) if strata is None else codes("strata", strata)
-    _require_nested(of_row, stratum, "strata splits a group.")
+    require_nested(of_row, stratum, "strata splits a group.")
     return _stratified(of_row, stratum), f"{'row' if groups is None else 'cluster'} of the data"
 
 
@@ -166,6 +166,7 @@ def _is_nested(inner: Indices, outer: Indices) -> bool:
     return np.array_equal(of_inner[inner], outer)
 
 
-def _require_nested(inner: Indices, outer: Indices, problem: str) -> None:
+def require_nested(inner: Indices, outer: Indices, problem: str) -> None:
+    """Refuse `outer` labels that differ within one of the `inner` units."""
     if not _is_nested(inner, outer):
         raise ModelError(f"{problem} All the rows of a unit need the same label.")

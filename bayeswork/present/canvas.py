@@ -7,7 +7,8 @@ it ready panels avoids that, and lets several parameters share an axis.
 import inspect
 import math
 import textwrap
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -33,7 +34,6 @@ LINES: dict[str, dict[str, Any]] = {
     "gibbs": {"color": "#CC79A7", "linestyle": ":", "linewidth": 1.8},
     "posterior": {"color": "#56B4E9", "linestyle": "--", "linewidth": 1.5},
 }
-LINES["em"] = LINES["mle"]
 #: Text properties under which `$` and `_` are only characters.
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
 #: Above the panels, a legend hides nothing.
@@ -44,6 +44,20 @@ LEGEND: dict[str, Any] = {
     "title_fontsize": 9,
     "handlelength": 3,
 }
+
+
+def lines_of(methods: Iterable[str]) -> dict[str, dict[str, Any]]:
+    """Each method's line. One with none of its own, such as a bagged fit, borrows a spare one."""
+    own = {method: LINES.get("mle" if method == "em" else method) for method in methods}
+    spare = cycle([line for line in LINES.values() if line not in own.values()] or LINES.values())
+    return {method: line or next(spare) for method, line in own.items()}
+
+
+def figure_of(panel: Axes) -> Figure:
+    """The whole figure that a panel is in."""
+    figure = panel.get_figure(root=True)
+    assert figure is not None
+    return figure
 
 
 def sized(

@@ -22,6 +22,7 @@ from matplotlib.patches import Patch
 from numpy.typing import NDArray
 
 from bayeswork.errors import listed
+from bayeswork.numerics.draws import even_positions
 from bayeswork.present import canvas, outlines, tables
 
 type Values = NDArray[Any]
@@ -65,7 +66,7 @@ def predictive(
         labels = tables.element_labels(response.to_dataset())
         return _histograms(labels, replicates, observed, layout, options)
 
-    replicates = _evenly(replicates, min(MAX_REPLICATES, max(MAX_CELLS // observed.size, 100)))
+    replicates = _at_most(replicates, min(MAX_REPLICATES, max(MAX_CELLS // observed.size, 100)))
     draw = _distributions
     if response_kind != "continuous":
         observed, replicates = observed.astype(int), replicates.astype(int)
@@ -141,7 +142,7 @@ def _distributions(
     layout: Mapping[str, Any],
     options: Mapping[str, Any],
 ) -> PlotCollection:
-    replicates = _evenly(replicates, options.get("num_samples", CURVES))
+    replicates = _at_most(replicates, options.get("num_samples", CURVES))
     low, high = outlines.window([observed, replicates.ravel()])
     cumulative = options.get("kind", "ecdf") == "ecdf"
     if cumulative:
@@ -235,9 +236,8 @@ def _calibration(
     return _with_legend(plot, _band_label(options))
 
 
-def _evenly(replicates: Values, most: int) -> Values:
-    count = min(most, len(replicates))
-    return replicates[np.arange(count) * len(replicates) // count]
+def _at_most(replicates: Values, most: int) -> Values:
+    return replicates[even_positions(len(replicates), min(most, len(replicates)))]
 
 
 def _tree(observed: Values, replicates: Values) -> xr.DataTree:

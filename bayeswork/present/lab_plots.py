@@ -13,14 +13,8 @@ from scipy.stats import gaussian_kde
 from bayeswork.present import canvas
 
 MAX_PANELS = 24
-BLUE, ORANGE, GREEN, PINK, SKY, RED = (
-    "#0072B2",
-    "#E69F00",
-    "#009E73",
-    "#CC79A7",
-    "#56B4E9",
-    "#D55E00",
-)
+BLUE, ORANGE, GREEN = "#0072B2", "#E69F00", "#009E73"
+PINK, SKY, RED = "#CC79A7", "#56B4E9", "#D55E00"
 CRITERIA = {
     "aic": ("AIC", ORANGE, "--"),
     "aicc": ("AICc", GREEN, ":"),
@@ -207,8 +201,7 @@ def _cut(count: int) -> str | None:
 
 
 def _with_legend(panel: Axes, title: str | None = None) -> Figure:
-    figure = panel.get_figure(root=True)
-    assert figure is not None
+    figure = canvas.figure_of(panel)
     handles, labels = panel.get_legend_handles_labels()
     figure.legend(
         handles,

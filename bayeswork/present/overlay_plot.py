@@ -45,7 +45,7 @@ def overlay(
     if most < 1:
         raise ValueError(f"max_parameters must be at least 1; got {most}.")
     draws, total = _stacked(trees, var_names, coords or {}, most)
-    lines = [canvas.LINES[method] for method in trees]
+    lines = list(canvas.lines_of(trees).values())
     with warnings.catch_warnings():
         # A footnote on the panel says when a method has only undefined draws.
         warnings.filterwarnings("ignore", "All-NaN|Mean of empty|invalid value", RuntimeWarning)

@@ -1,7 +1,5 @@
 """Several methods' bands for the mean and for a new observation, laid over one another."""
 
-from itertools import cycle
-
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
@@ -29,8 +27,7 @@ def predictions(
         del sides["A new observation"]
     panels = np.atleast_1d(figure.subplots(1, len(sides), sharex=True, sharey=True))
     methods = list(bands.index.unique("method"))
-    spare = cycle([line for name, line in canvas.LINES.items() if name not in [*methods, "em"]])
-    lines = {method: canvas.LINES.get(method) or next(spare) for method in methods}
+    lines = canvas.lines_of(methods)
 
     is_numeric = pd.api.types.is_numeric_dtype(along)
     codes, levels = pd.factorize(along)

@@ -22,8 +22,7 @@ def profiles(table: pd.DataFrame, *, figure: Figure | None = None) -> Figure:
             panel.axhline(cut, color=canvas.GREY, linewidth=0.8),
         ]
         panel.set_ylim(0, 7)
-    drawn = panels[0].get_figure(root=True)
-    assert drawn is not None
+    drawn = canvas.figure_of(panels[0])
     drawn.supylabel("twice the fall in log-likelihood", fontsize=10)
     title = f"{MAX_PANELS} of {len(labels)} parameters" if len(labels) > MAX_PANELS else None
     names = ["profile", "quadratic approximation", f"{canvas.PROB:.0%} limit"]

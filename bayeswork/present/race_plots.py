@@ -55,10 +55,8 @@ def chains(
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Dataset.to_array", FutureWarning)  # ArviZ's own call
         plot = canvas.draw(CHAIN_PLOTS[kind], data, target, defaults, options)
-    drawn = panels[0].get_figure(root=True)
-    assert drawn is not None
     more = f" ({count} of {len(labels)} parameters)" if count < len(labels) else ""
-    drawn.supxlabel(CAPTIONS[kind] + more, fontsize=10)
+    canvas.figure_of(panels[0]).supxlabel(CAPTIONS[kind] + more, fontsize=10)
     return plot
 
 
@@ -102,9 +100,7 @@ def first_steps(
         panel.set(xlim=outlines.window(cloud[:1]), ylim=outlines.window(cloud[1:]))
         panel.set_xlabel(names[0], **canvas.LITERAL)
     panels[0].set_ylabel(names[1], **canvas.LITERAL)
-    drawn = panels[0].get_figure(root=True)
-    assert drawn is not None
-    return drawn
+    return canvas.figure_of(panels[0])
 
 
 def _ridge(pooled: Floats, turns: Floats) -> list[int]:

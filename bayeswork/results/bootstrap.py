@@ -114,9 +114,7 @@ class BootstrapFit(Fit):
             else:
                 limits, errors = getattr(bootstrap_intervals, method)(replicates, estimate, prob)
         is_fixed = (self.se[name].to_numpy() <= 1e-14 * np.abs(estimate))[..., None]
-        limits, errors = (
-            np.where(is_fixed, estimate[..., None], limits),
-            np.where(is_fixed, 0, errors),
-        )
+        limits = np.where(is_fixed, estimate[..., None], limits)
+        errors = np.where(is_fixed, 0, errors)
         usable = self.usable[name].to_numpy()[..., None]
         return np.where(usable, limits, np.nan), np.where(usable, errors, np.nan)

@@ -12,9 +12,10 @@ from bayeswork.present.content import Effect
 from bayeswork.results import Fit
 
 MAX_PREDICTORS, MAX_FIGURES = 4, 6
+SIDES = {1: "above", -1: "below", 0: "unclear"}
 
 
-def effects(fits: Mapping[str, Fit]) -> list[Effect]:
+def effect_curves(fits: Mapping[str, Fit]) -> list[Effect]:
     """Every method's band along each of the first few predictors. Empty unless it is a formula."""
     formula = _formula(fits)
     if not hasattr(formula, "profiles") or not (profiles := formula.profiles(MAX_PREDICTORS)):
@@ -71,7 +72,7 @@ def signs(fits: Mapping[str, Fit], summary: pd.DataFrame) -> str:
     kinds: dict[str, list[str]] = {"above": [], "below": [], "unclear": [], "split": []}
     for label, sides in side.groupby(level="parameter", sort=False):
         if any(label == name or label.startswith(f"{name}[") for name in names):
-            kind = ["unclear", "above", "below"][sides.iloc[0]] if sides.nunique() == 1 else "split"
+            kind = SIDES[sides.iloc[0]] if sides.nunique() == 1 else "split"
             first = table.loc[label].iloc[0]
             estimate = f" ({tables.number(first['estimate'], first['se'])})"
             kinds[kind].append(label + estimate * (kind in ("above", "below")))
