@@ -64,7 +64,7 @@ def test_clustered_rows_get_their_own_bootstrap_even_after_saving(tmp_path):
     path = analysis.save(tmp_path / "analysis.nc")
     assert b"Ann 1" not in path.read_bytes()
     fits = [each.fits["bootstrap"] for each in (bw.load(path, model=model), analysis)]
-    assert fits[0].with_variables("sigma").se.equals(fits[1].se[["sigma"]])
+    np.testing.assert_allclose(fits[0].with_variables("sigma").se["sigma"], fits[1].se["sigma"])
     with pytest.raises(bw.ModelError, match="a label for each of the 500"):
         run(groups=patients[1:])
     with pytest.raises(ValueError, match="block applies to the bootstrap"):

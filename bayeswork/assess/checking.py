@@ -1,6 +1,5 @@
 """Predictive checks: do data simulated from the fit look like the data that were observed?"""
 
-from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any
