@@ -15,8 +15,11 @@ from scipy import stats
 import bayeswork as bw
 from bayeswork.assess.interpretation import effect_curves
 from bayeswork.formulas import on_same_rows
+from bayeswork.formulas.splines import NaturalSpline
+from bayeswork.formulas.syntax import parse
 from bayeswork.graph.compiled import as_pymc, read
 from bayeswork.graph.interpret import python_function
+from bayeswork.models import load
 
 pytestmark = pytest.mark.filterwarnings("ignore::pandas.errors.Pandas4Warning:bambi")
 N = 60
@@ -97,6 +100,42 @@ def test_the_design_spans_what_statsmodels_spans(data, right):
     assert ours.shape == theirs.shape
     assert np.linalg.matrix_rank(np.hstack([ours, theirs])) == np.linalg.matrix_rank(ours)
     assert np.linalg.matrix_rank(ours) == ours.shape[1]
+
+
+@pytest.mark.parametrize(
+    ("right", "terms"),  # as R's terms() lists them
+    [
+        ("(x + z - 1)", "x z"),
+        ("x + (0 + z)", "x z"),
+        ("(x - 1) * z", "x z x:z"),
+        ("0 + x + 1", "Intercept x"),
+        ("x - (z - 1)", "Intercept x"),
+        ("(x + z) * (x + z)", "Intercept x z x:z"),
+        ("(x + z) / (f:h)", "Intercept x z x:z:f:h"),
+        ("(x + z + f)^2 - f:x", "Intercept x z f x:z z:f"),
+    ],
+)
+def test_a_formula_expands_as_in_r(right, terms):
+    assert [term.name for term in parse(f"y ~ {right}").description.terms] == terms.split()
+
+
+def test_a_natural_spline_is_rs_and_keeps_its_knots():
+    # R: lm(dist ~ splines::ns(speed, df = 3), cars), and its predictions.
+    model = bw.formula("dist ~ ns(speed, df=3)", load("cars"))
+    X = np.hstack([term.matrix for term in model.design.terms])
+    beta = np.linalg.lstsq(X, load("cars")["dist"])[0]
+    np.testing.assert_allclose(
+        beta, [2.593670412, 35.95916296, 96.44419346, 72.98599789], rtol=1e-8
+    )
+    new = model.at_new_data(pd.DataFrame({"speed": [0, 10.5, 40]}))
+    found = mean_of(new, {"Intercept": beta[0], "ns(speed, df=3)": beta[1:]})
+    np.testing.assert_allclose(found, [-11.95706652, 25.35776895, 193.6108081], rtol=1e-8)
+
+
+def test_ties_move_a_natural_splines_knot_off_the_boundary():
+    # R: splines::ns(x, df = 3)[7, ]
+    basis = NaturalSpline()([0, 0, 0, 0, 0, 1, 2, 4, 7, 15], df=3)
+    np.testing.assert_allclose(basis[6], [-0.09616965984, 0.6934208286, -0.3610929767], rtol=1e-8)
 
 
 def test_an_interaction_and_an_offset_match_statsmodels(data):
@@ -351,7 +390,9 @@ def test_arithmetic_is_rs_on_both_sides(data, call, value):
     np.testing.assert_allclose(term.matrix[:, 0], value(data))
 
 
-@pytest.mark.parametrize("effects", ["0 + x + z", "x + z + 0", "x - 1 + z", "1 + x + z - 1"])
+@pytest.mark.parametrize(
+    "effects", ["0 + x + z", "x + z + 0", "x - 1 + z", "1 + x + z - 1", "(x - 1) + z"]
+)
 def test_a_groups_intercept_is_removed_wherever_that_is_written(data, effects):
     [grouping] = bw.formula(f"y ~ ({effects}|g)", data).design.groupings
     assert [term.name for term in grouping.terms] == ["x|g", "z|g"]
@@ -421,6 +462,13 @@ def spoilt(column, value):
         ("y ~ x z", "gaussian", None, "'z' is out of place"),
         ("y ~ x**2", "gaussian", None, r"I\(x\*\*2\)"),
         ("y ~ (x||g)", "gaussian", None, r"\(0 \+ x\|g\)"),
+        ("y ~ x^2", "gaussian", None, r"I\(x\*\*2\)"),
+        ("y ~ 2 * x", "gaussian", None, r"inside I\(\)"),
+        ("y ~ offset(z):f", "gaussian", None, "offset has no coefficient"),
+        ("y ~ (offset(z)|g)", "gaussian", None, "offset has no coefficient"),
+        ("y ~ x - offset(z)", "gaussian", None, r"offset\(-x\)"),
+        ("y ~ x * (1|g)", "gaussian", None, "cannot be part of an interaction"),
+        ("y ~ ns(x, knots=50)", "gaussian", None, "strictly between"),
         ("~ x", "gaussian", None, "no response"),
     ],
 )

@@ -50,12 +50,10 @@ def specification(
         left.components[0].call = deepcopy(syntax.response.call)
         left.set_type(frame, names)
         left.set_data(True)
-    # Left alone, f/x and a*b*c share one object among terms that must code it differently.
+    # Each term codes a factor in its own way, so none may share an object with another.
     terms = [deepcopy(term) for term in syntax.description.terms]
     is_ordinal = family.name in ORDINAL  # its thresholds are the intercept
-    terms += [Intercept()] if is_ordinal and Intercept() not in terms else []
-    description = Model(*terms)
-    description.common_terms.sort(key=lambda term: len(getattr(term, "components", ())))  # as in R
+    description = Model(*[Intercept()] * (is_ordinal and Intercept() not in terms), *terms)
     matrices = DesignMatrices(description, _without_group_labels(frame, syntax), names)
     matrices = remove_common_intercept(matrices) if is_ordinal else matrices
 

@@ -5,15 +5,20 @@ import re
 from typing import Any
 
 from formulae import expr, parser, resolver, scanner
-from formulae.terms import Model, NegatedIntercept, Term
 from formulae.terms.call import Call
-from formulae.terms.call_resolver import CallResolver, LazyCall, LazyOperator, LazyVariable
+from formulae.terms.call_resolver import CallResolver, LazyOperator
+from formulae.token import Token
 
-COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
 
+class _Scanner(scanner.Scanner):
+    """Also reads 1e-3, and R's ^."""
 
-class Scanner(scanner.Scanner):
-    """Also reads 1e-3."""
+    def scan_token(self) -> None:
+        """The next token."""
+        if self.match("^"):
+            self.tokens.append(Token("STAR_STAR", "**"))
+        else:
+            super().scan_token()
 
     def number(self) -> None:
         """A number, with or without an exponent."""
@@ -25,7 +30,7 @@ class Scanner(scanner.Scanner):
         self.add_token("NUMBER", float(found[0]))
 
 
-class Parser(parser.Parser):
+class _Parser(parser.Parser):
     """Takes -x**2 for -(x**2), and a**b**c for a**(b**c)."""
 
     def unary(self) -> Any:
@@ -36,55 +41,30 @@ class Parser(parser.Parser):
         return expr.Binary(base, self.previous(), self.unary()) if self.match("STAR_STAR") else base
 
 
-class Resolver(resolver.Resolver):
-    """Knows that a:b is b:a, and that (x - 1|g) has no intercept."""
-
-    def __init__(self, tree: Any) -> None:
-        super().__init__(tree)
-        self._ranks: dict[str, int] = {}
-
-    def visitCallExpr(self, node: Any) -> Term:
-        """A term such as log(x)."""
-        return Term(_Call(_CallResolver(node).resolve()))
-
-    def visitBinaryExpr(self, node: Any) -> Any:
-        """Terms whose components are in the order in which the formula first names them."""
-        if is_operator(node, "PIPE"):
-            return self._effects(node.left) | Resolver(node.right).resolve()
-        result = super().visitBinaryExpr(node)
-        if not isinstance(result, Model):
-            return self._in_order(result)
-        result.common_terms = list(map(self._in_order, result.common_terms))
-        terms = result.common_terms
-        result.common_terms = [each for i, each in enumerate(terms) if each not in terms[:i]]
-        return result
-
-    def _in_order(self, term: Any) -> Any:
-        if not isinstance(term, Term):
-            return term
-        for component in term.components:
-            self._ranks.setdefault(component.name, len(self._ranks))
-        return Term(*sorted(term.components, key=lambda component: self._ranks[component.name]))
-
-    def _effects(self, node: Any) -> Any:
-        """What stands before a bar. The parser sees only a 0 or -1 that comes first."""
-        kept, has_intercept = [], True
-        while is_operator(node, "PLUS") or is_operator(node, "MINUS"):
-            if isinstance(node.right, expr.Literal):
-                has_intercept &= (node.right.value == 1) == is_operator(node, "PLUS")
-            else:
-                kept.append(node)
-            node = node.left
-        for step in reversed(kept):
-            node = expr.Binary(node, step.operator, step.right)
-        effects = node.accept(self)
-        if has_intercept:
-            return effects
-        terms = getattr(effects, "common_terms", [effects])
-        return Model(NegatedIntercept(), *(term for term in terms if isinstance(term, Term)))
+def tree_of(text: str) -> Any:
+    """Parse a formula, all of it: left alone, the parser ignores whatever follows a slip."""
+    reader = _Parser(_Scanner(text).scan(add_intercept=False))
+    tree = reader.parse()
+    if not reader.at_end():
+        raise ValueError(
+            f"{reader.peek().lexeme!r} is out of place. Join terms with +, put a group term "
+            "in brackets, and a name that has spaces between `backticks`"
+        )
+    if not isinstance(tree, expr.Binary) or tree.operator.kind != "TILDE":
+        raise ValueError("it must have the form y ~ x")
+    return tree
 
 
-class _Call(Call):
+def component_of(node: Any) -> Any:
+    """A column such as x or `dose (mg)`, or a call such as log(x)."""
+    if isinstance(node, expr.Call):
+        return NamedCall(_CallResolver(node).resolve())
+    if not isinstance(node, expr.Variable | expr.QuotedName):
+        raise ValueError("arithmetic belongs inside I(), as in I(2 * x)")
+    return resolver.Resolver(node).resolve().components[0]
+
+
+class NamedCall(Call):
     """Compared by name, since the parser's own comparison fails on nested calls and numbers."""
 
     def __eq__(self, other: object) -> bool:
@@ -119,40 +99,3 @@ class _Bracketed(_Operator):
 
     def __str__(self) -> str:
         return f"({super().__str__()})"
-
-
-def with_logical_factors(description: Model, logical: set[str]) -> None:
-    """Make a factor of a true/false component where its 0/1 column would be another model.
-
-    That is wherever a term lacks its margin: b:x without x has a slope for each value of b.
-    """
-    terms = [getattr(term, "components", []) for term in description.common_terms]
-    present = {frozenset(components) for components in terms}
-    bare = {
-        each.name
-        for components in terms
-        for each in components
-        if _is_logical(each, logical) and frozenset(components) - {each} not in present
-    }
-    for position, components in enumerate(terms):
-        if any(each.name in bare for each in components):
-            description.common_terms[position] = Term(
-                *(_as_factor(each) if each.name in bare else each for each in components)
-            )
-
-
-def _is_logical(component: Any, logical: set[str]) -> bool:
-    if not isinstance(component, Call):
-        return component.name in logical
-    call = component.call
-    return call.callee == "I" and any(getattr(a, "symbol", "") in COMPARISONS for a in call.args)
-
-
-def _as_factor(component: Any) -> Any:
-    inner = component.call if isinstance(component, Call) else LazyVariable(component.name)
-    return _Call(LazyCall("C", [inner], {}))
-
-
-def is_operator(node: Any, kind: str) -> bool:
-    """Whether a node of the tree joins two others with this operator."""
-    return isinstance(node, expr.Binary) and node.operator.kind == kind

@@ -14,9 +14,9 @@ from pandas.api import types
 
 from bayeswork.errors import BayesworkError, Finding, ModelError, listed, nearest
 from bayeswork.formulas import columns, families, notes, priors
+from bayeswork.formulas.algebra import with_logical_factors
 from bayeswork.formulas.coding import specification
 from bayeswork.formulas.design import design_of
-from bayeswork.formulas.grammar import with_logical_factors
 from bayeswork.formulas.model import FormulaModel, model_of
 from bayeswork.formulas.syntax import Syntax, factor_column, is_call, names_in, parse
 

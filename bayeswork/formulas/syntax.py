@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import wraps
 from typing import Any
 
 import numpy as np
@@ -9,15 +10,16 @@ import pandas as pd
 from bambi.transformations import censored, transformations_namespace
 from formulae import expr, transforms
 from formulae.categorical import ENCODINGS
-from formulae.terms import GroupSpecificTerm, Model
+from formulae.terms import Model
 
 from bayeswork.errors import ModelError, listed, nearest
-from bayeswork.formulas.grammar import Parser, Resolver, Scanner, is_operator
+from bayeswork.formulas.algebra import expanded
+from bayeswork.formulas.grammar import tree_of
+from bayeswork.formulas.splines import NaturalSpline
 
 FACTOR_CALLS = ("C", "S", "T", "factor", "relevel")
 #: What R accepts and this parser does not.
 HINTS = {
-    "^": "Write a power as I(x**2), and all pairs of terms as (a + b + c)**2.",
     "||": "Write uncorrelated effects as (1|g) + (0 + x|g).",
     "&": "Write both of two conditions as I((a > 0) * (b > 0)).",
     "~ .": "Name each predictor.",
@@ -39,6 +41,7 @@ def _log(x: Any, base: Any = None) -> Any:
     return np.log(x) if base is None else np.log(x) / np.log(base)
 
 
+@wraps(censored, assigned=())  # whose attributes tell Bambi the kind of response
 def _surv(time: pd.Series, event: pd.Series) -> Any:
     """As in R, the event is TRUE, or 1 against 0, or 2 against 1."""
     codes = event - 1 if set(event) == {1, 2} else event
@@ -46,8 +49,6 @@ def _surv(time: pd.Series, event: pd.Series) -> Any:
         raise ValueError("the event of Surv(time, event) must be 1 or 0, or TRUE or FALSE")
     return censored(time, np.where(codes == 1, "none", "right"))
 
-
-vars(_surv)["__metadata__"] = {"kind": "censored"}  # how Bambi tells the kind of a response
 
 #: R's names, beside those that Bambi has.
 FUNCTIONS: dict[str, Any] = {
@@ -58,6 +59,7 @@ FUNCTIONS: dict[str, Any] = {
     "cbind": _cbind,
     "factor": lambda x, levels=None: transforms.C(x, levels=levels),
     "log": _log,
+    "ns": NaturalSpline,
     "relevel": transforms.T,
     "np": np,
     "pi": np.pi,
@@ -110,32 +112,19 @@ class Syntax:
 
 
 def parse(text: str) -> Syntax:
-    """Read a formula, all of it: left alone, the parser ignores whatever follows a slip."""
+    """Read a formula, or say what is wrong with it."""
     if "~" not in text or not text.partition("~")[0].strip():
         raise ModelError(f"The formula {text!r} has no response. Write it as 'y ~ x'.")
     try:
-        parser = Parser(Scanner(text).scan())
-        tree = parser.parse()
-        if not parser.at_end():
-            raise ValueError(
-                f"{parser.peek().lexeme!r} is out of place. Join terms with +, put a group term "
-                "in brackets, and a name that has spaces between `backticks`"
-            )
-        nodes = list(_nodes(tree))
-        for power in _nodes(tree, into_calls=False):
-            if is_operator(power, "STAR_STAR") and not isinstance(power.left, expr.Grouping):
-                raise ValueError("a power of one term is that term. Write I(x**2)")
-        resolver = Resolver(tree)
-        description = resolver.resolve()
-        bars = [node.accept(resolver) for node in nodes if is_operator(node, "PIPE")]
-        functions = {node.callee.name.lexeme for node in nodes if isinstance(node, expr.Call)}
+        tree = tree_of(text)
+        description, brackets = expanded(tree)
+        functions = {call.callee.name.lexeme for call in _calls(tree)}
     except Exception as error:  # the parser has no one class of error
         hints = "".join(f" {hint}" for sign, hint in HINTS.items() if sign in text)
         cause = "a backtick is left open" if isinstance(error, IndexError) else error
         message = f"Cannot read the formula {text!r}: {str(cause).rstrip('.')}.{hints}"
         raise ModelError(message) from error
-    brackets = [[bar] if isinstance(bar, GroupSpecificTerm) else bar.group_terms for bar in bars]
-    return Syntax(text, description, [[t.name for t in terms] for terms in brackets], functions)
+    return Syntax(text, description, brackets, functions)
 
 
 def no_column(name: str, table: pd.DataFrame) -> ModelError:
@@ -170,11 +159,9 @@ def factor_column(component: Any) -> str | None:
     return getattr(call, "name", None)
 
 
-def _nodes(node: Any, into_calls: bool = True) -> Iterator[Any]:
-    pending = [node]
-    while pending:
-        yield (node := pending.pop())
-        parts = ("expression", "right", "left")
-        pending += [getattr(node, part) for part in parts if hasattr(node, part)]
-        if into_calls:
-            pending += [node.value] if isinstance(node, expr.Assign) else getattr(node, "args", [])
+def _calls(node: Any) -> Iterator[Any]:
+    if isinstance(node, expr.Call):
+        yield node
+    parts = [getattr(node, part) for part in ("expression", "left", "right") if hasattr(node, part)]
+    for each in [node.value] if isinstance(node, expr.Assign) else getattr(node, "args", parts):
+        yield from _calls(each)
