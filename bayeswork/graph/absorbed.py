@@ -55,17 +55,21 @@ def absorbed_effects(snapshot: Snapshot, free: Sequence[str], standard: Sequence
 
     found: list[str] = []
     if scaled:
-        absorbers, owners = columns(standard)
+        absorbers, owners = columns([n for n in standard if n not in scaled])
+        lengths = np.array([snapshot.initial[owner].size for owner in owners])
         # Effects that share one scale, as in t * (u + v), can only be absorbed together.
         for names in [*combinations(scaled, 1), *combinations(scaled, 2), tuple(scaled)]:
             growth = np.concatenate([slope(s, {n: s[n].ravel() for n in names}) for s in states])
-            if not set(names) & set(found) and _is_spanned(growth, absorbers):
+            sizes = [snapshot.initial[name].size for name in names]
+            # A zero-centred vector may hold the log scales of longer ones.
+            may_absorb = ~np.isin(owners, scaled) | (lengths < min(sizes))
+            if not set(names) & set(found) and _is_spanned(growth, absorbers[..., may_absorb]):
+                counts = lengths[~np.isin(owners, scaled)]
                 # In a_j * (ability_i - b_j), b has a scale for each element, and is a parameter.
-                sizes = [snapshot.initial[name].size for name in names]
                 found += [
                     name
                     for name, size in zip(names, sizes, strict=True)
-                    if size == max(sizes) or size not in map(owners.count, owners)
+                    if size == max(sizes) or size not in counts
                 ]
     if parents:
         # A hyperparameter may act on the data directly, yet only in ways that others can undo.
