@@ -34,21 +34,8 @@ class Opened:
         lifted: Lifted | None = None,
         latent: Sequence[str] | None = None,
     ) -> None:
-        self.joint, self._latent, self._open = joint, latent, joint
-        if lifted:
-            snapshot = copy.copy(joint.snapshot)
-            random = substitute(snapshot.free | snapshot.observed, lifted)
-            snapshot.free = {name: random[name] for name in snapshot.free}
-            snapshot.observed = {name: random[name] for name in snapshot.observed}
-            snapshot.values = snapshot.values | {each.name: each for each in lifted.values()}
-            snapshot.responses = snapshot.responses | {
-                each.name: np.asarray(constant.data) for constant, each in lifted.items()
-            }
-            # PyMC may have merged equal constants in the old densities.
-            snapshot.densities = snapshot.log_densities()
-            snapshot.potentials = substitute(snapshot.potentials, lifted)
-            snapshot.deterministics = substitute(snapshot.deterministics, lifted)
-            self._open = CompiledModel(snapshot, joint.roles)
+        self.joint, self._latent = joint, latent
+        self._open = CompiledModel(joint.snapshot.lifting(lifted), joint.roles) if lifted else joint
         self.arguments = self._open.responses
         self._placeholders = {name: self._open.snapshot.values[name] for name in self.arguments}
         self._measures: dict[Quantities, Partial | None] = {}

@@ -1,7 +1,8 @@
 """A private, frozen copy of a PyMC model's graph, with a placeholder for each random variable."""
 
+import copy
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pymc as pm
@@ -52,7 +53,7 @@ class Snapshot:
             name: pt.TensorType(example.dtype.name, example.shape)(name)
             for name, example in (self.initial | self.responses).items()
         }
-        self.densities = self.log_densities()
+        self.densities = self._log_densities()
         self.potentials = self.given(copies(model.potentials))
         self.deterministics = self.given(copies(model.deterministics))
 
@@ -63,6 +64,21 @@ class Snapshot:
         random = self.free | self.observed
         chosen = random if names is None else names
         return substitute(graphs, {random[name]: self.values[name] for name in chosen})
+
+    def lifting(self, lifted: Mapping[Any, Any]) -> Self:
+        """A copy with named placeholders for some constants. They are passed as responses are."""
+        other, random = copy.copy(self), substitute(self.free | self.observed, lifted)
+        other.free = {name: random[name] for name in self.free}
+        other.observed = {name: random[name] for name in self.observed}
+        other.values = self.values | {each.name: each for each in lifted.values()}
+        other.responses = self.responses | {
+            each.name: np.asarray(constant.data) for constant, each in lifted.items()
+        }
+        # PyMC may have merged equal constants in the old densities, so they are derived afresh.
+        other.densities = other._log_densities()
+        other.potentials = substitute(self.potentials, lifted)
+        other.deterministics = substitute(self.deterministics, lifted)
+        return other
 
     def at_start(self, graph: Any) -> NDArray[Any]:
         """A graph's value at the initial point, with the observed responses."""
@@ -95,7 +111,7 @@ class Snapshot:
             for (name, rv), value in zip(self.free.items(), evaluate(expressions), strict=True)
         }
 
-    def log_densities(self) -> dict[str, Any]:
+    def _log_densities(self) -> dict[str, Any]:
         """Each random variable's log density, in terms of the placeholders."""
         random = self.free | self.observed
         try:

@@ -1,6 +1,5 @@
 """Lets models that differ only in their numbers share one reading, and so be fitted in a batch."""
 
-import copy
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
@@ -13,9 +12,9 @@ from numpy.typing import NDArray
 from pytensor.graph import ancestors
 from pytensor.graph.traversal import toposort
 
-from bayeswork.graph.compiled import CompiledModel, flat
-from bayeswork.graph.snapshot import frozen_variables, responses_of, substitute
-from bayeswork.graph.to_jax import to_jax
+from bayeswork.graph.compiled import CompiledModel
+from bayeswork.graph.opened import Opened
+from bayeswork.graph.snapshot import frozen_variables, responses_of
 
 # Whole numbers in arrays this short may be shapes, so they count as part of the structure.
 MAX_SHAPE_LENGTH = 4
@@ -72,17 +71,7 @@ class Template:
     @cached_property
     def loglik(self) -> Partial:
         """(point, responses and constants) -> the log-likelihood's terms."""
-        model, snapshot = self._model, copy.copy(self._model.snapshot)
-        # PyMC may have merged equal constants in the old densities, so they are derived afresh.
-        random = substitute(snapshot.free | snapshot.observed, self.lifted)
-        snapshot.free, snapshot.observed = (
-            {name: random[name] for name in group} for group in (snapshot.free, snapshot.observed)
-        )
-        graphs = snapshot.log_densities() | substitute(snapshot.potentials, self.lifted)
-        terms = model.space.at_point({name: graphs[name] for name in model.likelihood_terms()})
-        arguments = {name: snapshot.values[name] for name in model.responses}
-        arguments |= {each.name: each for each in self.lifted.values()}
-        return to_jax([model.space.point, arguments], flat(terms.values()))
+        return Opened(self._model, self.lifted, latent=[]).loglik
 
     @cached_property
     def _bounds(self) -> set[Any]:
