@@ -11,7 +11,6 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.dist_math import check_parameters, logpow
-from pymc.logprob.abstract import _logprob
 from pytensor.graph import FunctionGraph
 from pytensor.tensor.random import basic as families
 
@@ -24,9 +23,34 @@ class StudentTRV(families.StudentTRV):
     """PyMC's t in all but the density."""
 
 
+class NegativeBinomial(pm.NegativeBinomial):
+    """Defining it tells PyMC the density of its `rv_op`."""
+
+    rv_op = NegativeBinomialRV()
+
+    @staticmethod
+    def logp(y: Any, n: Any, p: Any) -> Any:
+        n = n.astype("float64")
+        density = _log_gamma_ratio(n, y) - pt.gammaln(y + 1.0) + logpow(1 - p, y) + logpow(p, n)
+        return check_parameters(pt.switch(y < 0, -np.inf, density), p >= 0, p <= 1, n > 0)
+
+
+class StudentT(pm.StudentT):
+    """Defining it tells PyMC the density of its `rv_op`."""
+
+    rv_op = StudentTRV()
+
+    @staticmethod
+    def logp(y: Any, nu: Any, mu: Any, sigma: Any) -> Any:
+        nu, sigma = nu.astype("float64"), sigma.astype("float64")
+        constant = _log_gamma_ratio(nu / 2, 0.5) - pt.log(np.pi * nu) / 2 - pt.log(sigma)
+        density = constant - (nu + 1) / 2 * pt.log1p(((y - mu) / sigma) ** 2 / nu)
+        return check_parameters(density, sigma > 0, nu > 0)
+
+
 STABLE: dict[type, Any] = {
-    pm.NegativeBinomial.rv_type: NegativeBinomialRV(),
-    pm.StudentT.rv_type: StudentTRV(),
+    pm.NegativeBinomial.rv_type: NegativeBinomial.rv_op,
+    pm.StudentT.rv_type: StudentT.rv_op,
 }
 
 
@@ -49,20 +73,3 @@ def _log_gamma_ratio(x: Any, more: Any) -> Any:
     series = (x + more - 0.5) * pt.log1p(more / x) + more * (pt.log(x) - 1)
     series += remainder(x + more) - remainder(x)
     return pt.switch(x > 100, series, pt.gammaln(x + more) - pt.gammaln(x))
-
-
-@_logprob.register(NegativeBinomialRV)
-def _negative_binomial(op: Any, values: Any, rng: Any, size: Any, n: Any, p: Any, **_: Any) -> Any:
-    [y], n = values, n.astype("float64")
-    density = _log_gamma_ratio(n, y) - pt.gammaln(y + 1.0) + logpow(1 - p, y) + logpow(p, n)
-    return check_parameters(pt.switch(y < 0, -np.inf, density), p >= 0, p <= 1, n > 0)
-
-
-@_logprob.register(StudentTRV)
-def _student_t(
-    op: Any, values: Any, rng: Any, size: Any, nu: Any, mu: Any, sigma: Any, **_: Any
-) -> Any:
-    [y], nu, sigma = values, nu.astype("float64"), sigma.astype("float64")
-    constant = _log_gamma_ratio(nu / 2, 0.5) - pt.log(np.pi * nu) / 2 - pt.log(sigma)
-    density = constant - (nu + 1) / 2 * pt.log1p(((y - mu) / sigma) ** 2 / nu)
-    return check_parameters(density, sigma > 0, nu > 0)

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from pymc.distributions.transforms import _default_transform
 from pymc.logprob.transforms import IntervalTransform
+from pymc.util import UNSET
 from pytensor.graph import Constant, ancestors
 
 from bayeswork.graph.interpret import evaluate
@@ -46,7 +46,7 @@ class StraightInterval:
 
 def transform_of(model: pm.Model, rv: Any) -> Any:
     """The model's own transform, or its family's if that was switched off: the support remains."""
-    transform = model.rvs_to_transforms[rv] or _default_transform(rv.owner.op, rv)
+    transform = model.rvs_to_transforms[rv] or _family_transform(rv)
     if transform and has_named_dims(rv):
         return LoweredTransform(transform, rv.dims)
     if (bounds := fixed_bounds(transform, rv)) is not None:
@@ -55,6 +55,13 @@ def transform_of(model: pm.Model, rv: Any) -> Any:
         if 1 < max(-lower, upper) <= 3 * min(-lower, upper) < np.inf:
             return StraightInterval(lower, upper)
     return transform
+
+
+def _family_transform(rv: Any) -> Any:
+    """PyMC tells a family's transform only to a model, so a spare one is asked."""
+    spare = pm.Model(model=None)
+    spare.create_value_var(rv, default_transform=UNSET, transform=UNSET)
+    return spare.rvs_to_transforms[rv]
 
 
 def fixed_bounds(transform: Any, rv: Any) -> tuple[float, float] | None:
