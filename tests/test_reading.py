@@ -11,6 +11,7 @@ import pytest
 
 import bayeswork as bw
 from bayeswork.graph.compiled import read
+from bayeswork.graph.printing import model_text
 from cases import FIVE, LINE_X, LINE_Y, line, logistic, with_intercept
 
 GROUP = np.repeat(np.arange(3), 2)
@@ -35,6 +36,10 @@ def mean_corrected(scale):
     return pm.Normal("u", 0, scale, shape=3) - scale**2 / 2
 
 
+def two_effects(scales):
+    return scales[0] * z()[GROUP] + scales[1] * pm.Normal("v", shape=6)
+
+
 def kernel():
     return tau() ** 2 * pm.gp.cov.ExpQuad(1, pm.HalfNormal("length"))
 
@@ -49,6 +54,8 @@ def kernel():
         (lambda sigma: 2 * pm.Bernoulli("u", pm.Beta("w", 1, 1), shape=6), ["u"]),
         (lambda sigma: tau() * pt.repeat(z(), 2), ["u"]),
         (lambda sigma: tau() * (z()[GROUP] + pm.Normal("v", shape=6)), ["u", "v"]),
+        (lambda sigma: two_effects(pm.math.exp(pm.Normal("log_tau", shape=2))), ["u", "v"]),
+        (lambda sigma: pm.math.exp(pm.Normal("b") * 1e9 * LINE_X + tau() * z()[GROUP]), ["u"]),
         (lambda sigma: pm.Normal("a") + mean_corrected(tau())[GROUP], ["u"]),
         (
             lambda sigma: pm.gp.Latent(cov_func=kernel()).prior("f", LINE_X[:, None] / 50),
@@ -63,6 +70,23 @@ def kernel():
 )
 def test_latent_variables_are_told_from_parameters(make, latent):
     assert list(read(effects(make)).latent) == latent
+
+
+def test_priors_are_printed_with_their_numbers_and_names():
+    with pm.Model() as model:
+        shape = pm.Gamma("shape", 2, 4)
+        b = pm.Normal("b", [0, 1], pm.Exponential("tau", 0.5))
+        scale = pm.Deterministic("scale", pm.math.exp(b[0] + b[1] * pm.Data("x", LINE_X)))
+        pm.Censored("y", pm.Weibull.dist(shape, scale), None, 6.6, observed=LINE_Y)
+        pm.Potential("penalty", -b[0])
+    assert model_text(model).splitlines() == [
+        "shape ~ Gamma(alpha=2, scale=0.25)",
+        "tau ~ Exponential(mu=2)",
+        "b ~ Normal(mu=[0, 1], sigma=tau)",
+        "scale = f(b, x)",
+        "y ~ Censored(Weibull(alpha=shape, beta=scale), -inf, 6.6)",
+        "penalty = Potential(f(b))",
+    ]
 
 
 def test_a_nan_covariate_is_refused_with_its_row():
