@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,7 +19,7 @@ from bayeswork.graph.families import with_missing_rows
 from bayeswork.graph.marginal import MarginalModel
 from bayeswork.graph.new_inputs import named_inputs
 from bayeswork.graph.quantities import Draws, Quantities
-from bayeswork.numerics.batching import Floats, map_draws, take
+from bayeswork.numerics.batching import Floats, Mask, map_draws, take
 from bayeswork.source import Part, Source
 
 # Numbers held at once, and how many new observations are simulated where that is slow or quick.
@@ -114,7 +114,7 @@ class Forecaster:
         """The mean for each draw, a block of rows at a time. Effects are at their modes."""
         part = self._at_modes(part)
         for mean, _, rows in self._functions(part, len(part)):
-            yield part.measure(lambda draws, mean=mean, rows=rows: _rows(mean, draws, rows))  # type: ignore[misc]
+            yield part.measure(partial(_rows, mean, rows))
 
     def quantities(self, source: Source) -> Iterator[tuple[Quantities, int]]:
         """The means as quantities that a fit can describe, and how many are not padding."""
@@ -136,16 +136,30 @@ class Forecaster:
         for_new |= self._fresh_effects(target, for_new)
         at_modes = self._at_modes(part) if part.alternatives else None
 
+        first = 0
         for mean, arguments, rows in self._functions(replace(part, draws=for_mean), len(copies)):
-            means = _rows(mean, {n: v for n, v in for_mean.items() if n not in target.fresh}, rows)
+            means = _rows(mean, rows, {n: v for n, v in for_mean.items() if n not in target.fresh})
             drawn = map_draws(arguments, for_new, rows)
+            if repeat and self._data is not None:  # one resample's model may be undefined alone
+                self._require_defined(target.graph.undefined(drawn, rows), first)
+            first += rows
             new = target.graph.draw(self._rng, drawn, rows).astype(float)
             if at_modes:
-                found = at_modes.measure(lambda draws, f=mean, rows=rows: _rows(f, draws, rows))  # type: ignore[misc]
+                found = at_modes.measure(partial(_rows, mean, rows))
                 undecided = np.isnan(found) & ~np.isnan(means)
                 means[undecided] = np.nan
                 new[undecided.reshape(len(part), rows, -1).any(axis=2)[copies]] = np.nan
             yield Block(means, new)
+
+    def _require_defined(self, undefined: Mask, first: int) -> None:
+        if undefined.any():
+            row = self.inputs.iloc[first + undefined.argmax()]
+            where = listed(f"{name} is {value}" for name, value in row.items())
+            raise ModelError(
+                f"The model of {self.response} is undefined in row {row.name} of the new data"
+                f"{where and ', where '}{where}, as the logarithm of a negative number would be.",
+                [self.response],
+            )
 
     def _functions(self, part: Part, draws: int) -> Iterator[tuple[Partial, Partial, int]]:
         target = self._target(part.model)
@@ -194,7 +208,7 @@ class Forecaster:
         inputs, count, has_new_rows = named_inputs(
             snapshot, response, data, [m.snapshot for m in self._models]
         )
-        graph = AtInputs(snapshot, response, list(inputs), fresh)
+        graph = AtInputs(snapshot, response, inputs, fresh)
         if has_new_rows:
             graph.require_row_by_row()
         return _Target(graph, graph.in_range(inputs), count, fresh)
@@ -212,12 +226,12 @@ def _as_inputs(model: CompiledModel, response: str, other: pm.Model) -> Any:
     with suppress(ModelError):
         inputs, count, has_new_rows = named_inputs(snapshot, response, data, [])
         if has_new_rows and count == len(np.atleast_1d(theirs.responses.get(response, ()))):
-            AtInputs(snapshot, response, list(inputs), []).require_row_by_row()
+            AtInputs(snapshot, response, inputs, []).require_row_by_row()
             return data
     return other
 
 
-def _rows(mean: Partial, draws: Draws, rows: int) -> Floats:
+def _rows(mean: Partial, rows: int, draws: Draws) -> Floats:
     [values] = map_draws(mean, dict(draws), rows)
     return np.asarray(values.reshape(len(values), -1, *values.shape[3:])[:, :rows])
 

@@ -20,7 +20,7 @@ from bayeswork.source import Part, Source
 
 # A prediction keeps its draws if they are no more numbers than this.
 KEPT_CELLS = 2**23
-SHOWN_ROWS = 30
+SHOWN_ROWS, SHOWN_INPUTS = 30, 3
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -89,10 +89,19 @@ class Prediction(Displayed):
 
     def _page(self) -> Page:
         title = f"Mean of {self.response} and a new observation, with {self.prob:.0%} bands"
-        table = self.summary()
-        if len(table) > SHOWN_ROWS:
-            title += f" (the first {SHOWN_ROWS} of {len(table)} rows)"
-        return Page([(title, tables.formatted_prediction(table[:SHOWN_ROWS]))], self.findings)
+        # Each row's methods stand together, to be compared.
+        rows = self.bands.groupby("method").cumcount().to_numpy()
+        order = np.argsort(rows, kind="stable")[:SHOWN_ROWS]
+        table = tables.formatted_prediction(self.summary().iloc[order])
+        if self.bands["new_lower"].isna().all():  # as for a category, whose levels have no order
+            table = table.drop(columns="new observation")
+        if len(self.bands) > SHOWN_ROWS:
+            title += f" (the first {SHOWN_ROWS} of {len(self.bands)} lines)"
+        if len(self.inputs.columns) <= SHOWN_INPUTS:
+            inputs = self.inputs.iloc[rows[order] * len(self.inputs) // (rows.max() + 1)]
+            cells = inputs.map(lambda x: f"{x:.6g}" if isinstance(x, float) else str(x))
+            table = pd.concat([cells.set_axis(table.index), table], axis=1)
+        return Page([(title, table)], self.findings)
 
 
 def predict(source: Source, method: str, forecaster: Forecaster, prob: float) -> Prediction:

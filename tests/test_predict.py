@@ -59,6 +59,23 @@ def test_standardising_in_the_graph_keeps_the_training_mean_and_sd():
     close(fit.predict(rebuilt).summary()["mean"][:2], [7.826667, 8.772381])
 
 
+def test_a_covariate_that_was_whole_may_take_fractions():
+    prediction = bw.mle(named_line(x=LINE_X.astype(int))).predict({"x": [2.5, 7]})
+    close(prediction.summary()["mean"], 1.206667 + 0.945714 * np.array([2.5, 7]), 5)
+    lines = [line.split()[:3] for line in repr(prediction.beside(prediction)).splitlines()[4:]]
+    assert [line[-1] for line in lines[::2]] == ["2.5", "7"]  # a row's methods stand together
+
+
+def test_codes_and_trials_take_only_whole_numbers():
+    with pm.Model() as model:
+        chance = pm.Beta("p", 1, 1, shape=2)[pm.Data("arm", [0, 0, 1, 1])]
+        pm.Binomial("y", pm.Data("n", [5, 6, 7, 8]), chance, observed=[1, 2, 3, 4])
+    fit = bw.mle(model)
+    for name in ("arm", "n"):
+        with pytest.raises(bw.ModelError, match=f"uses {name} as a code or a count"):
+            fit.predict({"arm": 1, "n": 3} | {name: 0.5})
+
+
 def test_the_same_model_at_other_inputs_serves_for_bare_arrays():
     table = bw.mle(cases.line()).predict(cases.line(np.array([7.0, 8]), np.zeros(2))).summary()
     close(table["mean"], [7.826667, 8.772381])
@@ -67,7 +84,9 @@ def test_the_same_model_at_other_inputs_serves_for_bare_arrays():
 @pytest.mark.parametrize(
     ("build", "data", "message"),
     [
-        (cases.line, {"x": NEW}, "named with pm.Data"),
+        (cases.line, {"x": NEW}, "named with pm.Data.*same model at the new inputs"),
+        (named_line, {"X": NEW}, "Did you mean 'x'"),
+        (lambda: named_line(pm.math.log), {"x": [1, -2]}, "undefined in row 1.* x is -2"),
         (lambda: named_line(lambda x: x + (LINE_X == 3)), {"x": LINE_X}, "more than x"),
         (lambda: named_line(lambda x: x.cumsum()), {"x": NEW}, "more than x"),
         (lambda: named_line(lambda x: x * pm.Data("z", LINE_Y**2)), {"x": NEW}, "for z too"),

@@ -4,6 +4,7 @@ New rows go through the model in batches of the original length. Every shape in 
 stays as the user wrote it, so nothing depends on how the model declares its sizes.
 """
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -14,6 +15,7 @@ from jax.tree_util import Partial
 from numpy.typing import NDArray
 from pytensor.graph import Constant, ancestors
 from pytensor.graph.traversal import toposort
+from pytensor.scalar.basic import Cast
 from pytensor.tensor.subtensor import AdvancedSubtensor
 
 from bayeswork.errors import ModelError, listed
@@ -30,19 +32,20 @@ type Arrays = Mapping[str, NDArray[Any]]
 
 
 class AtInputs:
-    """`names` are the inputs that take new values, and `fresh` the effects of new groups.
+    """`inputs` are the new values by name, and `fresh` the effects of new groups.
 
     The mean is that of a typical new group, whose effects are at their own mean.
     """
 
     def __init__(
-        self, snapshot: Snapshot, response: str, names: Sequence[str], fresh: Sequence[str]
+        self, snapshot: Snapshot, response: str, inputs: Arrays, fresh: Sequence[str]
     ) -> None:
         self.snapshot, self.response, self._fresh = snapshot, response, list(fresh)
         rv, y = with_missing_rows(snapshot, response)
         self._shape = y.shape
         self.length = self._shape[0] if self._shape else 1
-        self._training = {name: (snapshot.data | snapshot.responses)[name] for name in names}
+        known = snapshot.data | snapshot.responses
+        self._training = {name: known[name].astype(new.dtype) for name, new in inputs.items()}
         self._by_row = [n for n, a in self._training.items() if a.shape[:1] == (self.length,)]
 
         rv = uncensored(rv)
@@ -147,6 +150,15 @@ class AtInputs:
                 )
                 yield mean, arguments, min(together * width, left - start)
 
+    def undefined(self, arguments: Sequence[NDArray[Any]], rows: int) -> NDArray[np.bool_]:
+        """Which of a block's first `rows` have an argument that is NaN in every draw."""
+        found = np.zeros(rows, bool)
+        for each, has_rows in zip(arguments, self._has_rows[1:], strict=True):
+            if has_rows:
+                always = np.isnan(each).all(axis=0).reshape(math.prod(each.shape[1:3]), -1)
+                found |= always[:rows].any(axis=1)
+        return found
+
     def draw(self, rng: np.random.Generator, arguments: Sequence[NDArray[Any]], rows: int) -> Any:
         """A new observation for each draw of the arguments, and each of a block's first `rows`."""
         count = len(arguments[0])
@@ -235,12 +247,40 @@ class AtInputs:
         shapes = self._at_start([v.shape for v in arrays]) if arrays else []
         summaries = {v for v, shape in zip(arrays, shapes, strict=True) if self.length not in shape}
 
-        new = {v: v.type.filter_variable(self._inputs[v.name]) for v in named}
+        new = {
+            v: v.type.clone(dtype=self._inputs[v.name].dtype).filter_variable(self._inputs[v.name])
+            for v in named
+        }
         for node in nodes:
             if any(v in new for v in node.inputs) and summaries.isdisjoint(node.outputs):
-                copy = node.clone_with_new_inputs([new.get(v, v) for v in node.inputs])
-                new |= dict(zip(node.outputs, copy.outputs, strict=True))
+                outputs = self._remade(node, [new.get(v, v) for v in node.inputs])
+                new |= dict(zip(node.outputs, outputs, strict=True))
+        for graph in graphs:  # an argument such as a binomial's trials
+            if graph.dtype != new.get(graph, graph).dtype and not graph.dtype.startswith("float"):
+                raise self._not_whole([new[graph]])
         return [new.get(graph, graph) for graph in graphs]
+
+    def _remade(self, node: Any, inputs: list[Any]) -> list[Any]:
+        """A node's outputs at other inputs, which may have fractions where it had integers."""
+        pairs = zip(node.inputs, inputs, strict=True)
+        widened = [new for old, new in pairs if old is not new and old.dtype != new.dtype]
+        if not widened:
+            return list(node.clone_with_new_inputs(inputs).outputs)
+        try:
+            outputs = list(node.op.make_node(*inputs).outputs)
+        except (IndexError, TypeError) as error:  # it is an index
+            raise self._not_whole(widened) from error
+        if isinstance(getattr(node.op, "scalar_op", None), Cast) and "int" in outputs[0].dtype:
+            raise self._not_whole(widened)
+        return outputs
+
+    def _not_whole(self, graphs: list[Any]) -> ModelError:
+        sources = set(ancestors(graphs))
+        names = [n for n, each in self._inputs.items() if each in sources and "float" in each.dtype]
+        return ModelError(
+            f"The model uses {listed(names)} as a code or a count, so it needs whole numbers.",
+            names,
+        )
 
     def _at_start(
         self, graphs: list[Any], values: Arrays | None = None, inputs: Arrays | None = None

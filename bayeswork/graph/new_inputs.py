@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from bayeswork.errors import ModelError, listed
+from bayeswork.errors import ModelError, listed, nearest
 from bayeswork.graph.families import with_missing_rows
 from bayeswork.graph.snapshot import Snapshot
 
@@ -39,11 +39,7 @@ def named_inputs(
         if name not in full and name not in (response, response.removesuffix("_observed"))
     ]
     if (unknown and isinstance(data, Mapping)) or not any(name in full for name in data):
-        raise ModelError(
-            f"The model has no input called {listed(unknown) or 'anything given'}. Only what is "
-            f"named with pm.Data can take new values, and it has {listed(known) or 'none'}.",
-            unknown,
-        )
+        raise _no_input(unknown, list(known))
     given = {full[name]: data[name] for name in data if name in full}
     inputs = {
         name: _like(known[name], name, values)
@@ -65,6 +61,22 @@ def named_inputs(
     return own, count, bool(by_row)
 
 
+def _no_input(unknown: list[str], known: list[str]) -> ModelError:
+    if not known:
+        return ModelError(
+            "Only what is named with pm.Data can take new values, and the model has none. Put "
+            "its covariates in pm.Data, or build the same model at the new inputs, with any "
+            "response, and pass that as the data.",
+            unknown,
+        )
+    hint = nearest(unknown[0], known) if unknown else ""
+    return ModelError(
+        f"The model has no input called {listed(unknown) or 'anything given'}.{hint} Only what is "
+        f"named with pm.Data can take new values, and it has {listed(known)}.",
+        unknown,
+    )
+
+
 def _like(original: NDArray[Any], name: str, values: Any) -> NDArray[Any]:
     try:
         numbers = np.asarray(values, float)
@@ -75,10 +87,5 @@ def _like(original: NDArray[Any], name: str, values: Any) -> NDArray[Any]:
         raise ModelError(f"{name} is missing in row {row} (counting from 0).", [name])
     with np.errstate(invalid="ignore"):
         cast = numbers.astype(original.dtype)
-    if original.dtype.kind != "f" and (cast != numbers).any():
-        raise ModelError(
-            f"The model stores {name} as whole numbers, and {numbers[cast != numbers].flat[0]:g} "
-            f"is not one. Build it with pm.Data({name!r}, values.astype(float)).",
-            [name],
-        )
-    return cast
+    # A covariate that happened to be whole in the data may take any value.
+    return cast if original.dtype.kind == "f" or (cast == numbers).all() else numbers
