@@ -22,27 +22,31 @@ FACTS = (
 
 @click.command("analyze")
 @click.argument("name", metavar="MODEL")
-@options.data
-@click.option(
-    "--family",
-    metavar="NAME",
-    help="For a formula: gaussian (the default), bernoulli, binomial, poisson, negativebinomial, "
-    "gamma, t, categorical, cumulative, weibull, or another of Bambi's.",
-)
-@click.option("--link", metavar="NAME", help="For a formula, such as probit or log.")
+@options.table
+@options.family
+@options.columns
 @options.pairs(
     "--prior", "priors", "TERM=PRIOR", "For a formula, such as 'age=Normal(0, 0.1)'.", str
 )
 @options.report
 @click.option("--save", type=options.OUTPUT, help="Also write the analysis, as a netCDF file.")
 @options.as_json
-@options.methods(options.METHODS, "The default is all that apply.")
+@options.names("--methods", options.METHODS, "all that apply")
 @options.sampling
 @options.count("--bootstrap-draws", "Bootstrap replicates.", least=2, default=2000)
 @click.option(
     "--bootstrap-kind",
     type=click.Choice(options.BOOTSTRAP_KINDS),
     help="The default is cases if the model has independent units, and otherwise parametric.",
+)
+@click.option("--strata", metavar="COLUMN", help="The bootstrap draws within these labels.")
+@click.option("--groups", metavar="COLUMN", help="The bootstrap draws whole clusters of rows.")
+@options.count("--block", "The bootstrap draws runs of N rows in order.", least=1, default=None)
+@options.count(
+    "--quadrature-nodes",
+    "A fixed rule for integrating group effects out. 1 is Laplace's, the default of lme4.",
+    least=1,
+    default=None,
 )
 @cluster.scheduler
 @options.potentials
@@ -72,13 +76,15 @@ def analyze_model(
         ):
             table = sources.table_of(data, sheet)
             model = source.build(table)
+            for option in ("strata", "groups"):
+                rest[option] = rest[option] and source.labels(rest[option], table, model)
             has_gibbs = "gibbs" in (rest["methods"] or options.METHODS)
             conditionals = source.conditionals(model) if has_gibbs else None
 
             from bayeswork.analysis import analyze
 
             with source.locating_errors():  # the methods call the user's own densities and Ops
-                analysis = analyze(model, conditionals, executor=executor, **rest)
+                analysis = analyze(model, conditionals, executor=executor, **options.given(rest))
         analysis = replace(
             analysis,
             findings=list(dict.fromkeys(source.findings(table) + analysis.findings)),

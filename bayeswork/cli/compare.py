@@ -20,7 +20,8 @@ type Source = sources.Formula | sources.File
 
 @click.command("compare")
 @click.argument("names", metavar="MODEL MODEL ...", nargs=-1, required=True)
-@options.data
+@options.table
+@options.columns
 @click.option(
     "--family",
     "families",
@@ -38,7 +39,7 @@ type Source = sources.Formula | sources.File
 )
 @options.report
 @options.as_json
-@options.methods(("mle", "nuts", "gibbs"), "The default is mle,nuts; mle alone is much quicker.")
+@options.names("--methods", ("mle", "nuts", "gibbs"), "mle,nuts")
 @options.count("--folds", "Of the MLE's cross-validation.", least=2, default=None)
 @options.sampling
 @options.potentials
@@ -54,7 +55,7 @@ def compare_models(
     """Say which model predicts best, by AIC, BIC, LOO and cross-validation.
 
     Each MODEL is a formula, a name from `bayeswork list`, or a Python file, as in analyze. Formulas
-    are fitted to the rows that are complete for all of them.
+    are fitted to the rows that are complete for all of them. --methods mle is much quicker.
     """
     settings = {key: rest.pop(key) for key in ("families", "links", "levels", "weights")}
     with console.without_traceback():
@@ -79,7 +80,7 @@ def compare_models(
             for source in named.values():
                 locating.enter_context(source.locating_errors())
             try:
-                comparison = compare(models, **{k: v for k, v in rest.items() if v is not None})
+                comparison = compare(models, **options.given(rest))
             except ModelError as error:
                 hint = " For formulas on the command line, pass --jacobian."
                 raise ModelError(f"{error}{hint * ('transformed=' in str(error))}") from error

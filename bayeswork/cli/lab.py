@@ -18,21 +18,9 @@ INTERVALS = (
 CRITERIA = ("aic", "aicc", "bic", "waic", "loo")
 
 
-def _names(flag: str, choices: tuple[str, ...], default: str) -> Any:
-    def callback(context: click.Context, option: click.Option, values: list[str]) -> list[str]:
-        names = [name.strip() for value in values or [default] for name in value.split(",")]
-        choice = click.Choice(choices, case_sensitive=False)
-        return [choice.convert(name, option, context) for name in names]
-
-    text = f"Any of {', '.join(choices)}. The default is {default}."
-    return click.option(flag, metavar="NAMES", multiple=True, callback=callback, help=text)
-
-
 shared = options.together(
     options.count("--simulations", "Data sets to simulate.", least=2, default=1000),
-    click.option(
-        "--seed", "random_seed", type=click.IntRange(0), metavar="N", help="Repeat an earlier run."
-    ),
+    options.seed,
     click.option("--figure", type=options.OUTPUT, help="Also write the plot: PNG, SVG or PDF."),
     click.option(
         "--checkpoint",
@@ -60,7 +48,7 @@ def lab() -> None:
     help="The sample size. Repeat it for several.",
 )
 @click.option("--estimate-sigma", is_flag=True, help="Estimate sigma, which then counts in k.")
-@_names("--criteria", CRITERIA, "aic,aicc,bic")
+@options.names("--criteria", CRITERIA, "aic,aicc,bic")
 @shared
 def deviance(
     estimate_sigma: bool, figure: Path | None, scheduler: str | None, as_json: bool, **rest: Any
@@ -81,12 +69,11 @@ def deviance(
 
 @lab.command()
 @click.argument("name", metavar="MODEL")
-@click.option("--data", type=options.INPUT, help="A CSV, TSV or Excel file.")
-@click.option("--sheet", metavar="NAME", help="The sheet of a workbook that has several.")
-@click.option("--family", metavar="NAME", help="For a formula, as for `bayeswork analyze`.")
-@click.option("--link", metavar="NAME", help="For a formula, such as probit or log.")
+@options.table
+@options.family
+@options.columns
 @options.count("--n", "Another sample size, for a model with no covariates.", least=1, default=None)
-@_names("--methods", INTERVALS, "wald,profile,sandwich,bootstrap,posterior")
+@options.names("--methods", INTERVALS, "wald,profile,sandwich,bootstrap,posterior")
 @options.count("--draws", "Each bootstrap's and posterior's draws.", least=20, default=1000)
 @click.option(
     "--prob",
@@ -103,7 +90,7 @@ def coverage(name: str, data: Path | None, figure: Path | None, as_json: bool, *
     MODEL is a name from `bayeswork list`, a Python file or a formula, as for `bayeswork analyze`.
     The truth is that model at its MLE, with its own covariates.
     """
-    settings = {key: rest.pop(key) for key in ("family", "link")}
+    settings = {key: rest.pop(key) for key in ("family", "link", "levels", "weights")}
     with console.without_traceback():
         source = sources.source_of(name, **settings)
         figure = _checked(figure, [*source.inputs, data, rest["checkpoint"]])

@@ -21,6 +21,11 @@ def together(*options: Any) -> Any:
     return lambda command: reduce(lambda done, option: option(done), reversed(options), command)
 
 
+def given(values: dict[str, Any]) -> dict[str, Any]:
+    """The options that have a value. The core has its own defaults for the rest."""
+    return {name: value for name, value in values.items() if value is not None}
+
+
 def count(flag: str, text: str, *, least: int, default: int | None) -> Any:
     """An option that takes a whole number."""
     kind = click.IntRange(least, MAX_COUNT)
@@ -30,9 +35,9 @@ def count(flag: str, text: str, *, least: int, default: int | None) -> Any:
 def pairs(flag: str, name: str, metavar: str, text: str, convert: Callable[[str], Any]) -> Any:
     """A repeatable option of the form NAME=VALUE, which the command gets as a dict."""
 
-    def callback(context: click.Context, option: click.Option, given: list[str]) -> dict[str, Any]:
+    def callback(context: click.Context, option: click.Option, typed: list[str]) -> dict[str, Any]:
         found: dict[str, Any] = {}
-        for each in given:
+        for each in typed:
             key, value = _split(each)
             if not key or not (converted := convert(value)):
                 raise click.BadParameter(f"{each!r} is not {metavar}.")
@@ -51,21 +56,38 @@ def _split(pair: str) -> tuple[str, str]:
     return "", ""
 
 
-def methods(choices: Sequence[str], text: str) -> Any:
-    """--methods, with a sentence on its default."""
+def names(flag: str, choices: Sequence[str], default: str) -> Any:
+    """A repeatable option of names between commas. `default` is such a list, or else a phrase."""
 
-    def callback(context: click.Context, option: click.Option, given: list[str]) -> Any:
+    def callback(context: click.Context, option: click.Option, typed: list[str]) -> Any:
         choice = click.Choice(choices, case_sensitive=False)
-        names = [name.strip() for each in given for name in each.split(",")]
-        return [choice.convert(name, option, context) for name in names] or None
+        chosen = [name.strip() for each in typed for name in each.split(",")]
+        return [choice.convert(name, option, context) for name in chosen] or None
 
-    text = f"Any of {','.join(choices)}. {text}"
-    return click.option("--methods", metavar="NAMES", multiple=True, callback=callback, help=text)
+    return click.option(
+        flag,
+        metavar="NAMES",
+        multiple=True,
+        default=[default] if set(default.split(",")) <= set(choices) else [],
+        callback=callback,
+        help=f"Any of {', '.join(choices)}. The default is {default}.",
+    )
 
 
-data = together(
+table = together(
     click.option("--data", type=INPUT, help="A CSV, TSV or Excel file."),
     click.option("--sheet", metavar="NAME", help="The sheet of a workbook that has several."),
+)
+family = together(
+    click.option(
+        "--family",
+        metavar="NAME",
+        help="For a formula: gaussian (the default), bernoulli, binomial, poisson, "
+        "negativebinomial, gamma, t, categorical, cumulative, weibull, or another of Bambi's.",
+    ),
+    click.option("--link", metavar="NAME", help="For a formula, such as probit or log."),
+)
+columns = together(
     pairs(
         "--levels",
         "levels",
@@ -81,10 +103,11 @@ data = together(
 )
 report = click.option("--report", type=OUTPUT, help="Also write one self-contained HTML page.")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the results alone, as JSON.")
+seed = click.option(
+    "--seed", "random_seed", type=click.IntRange(0), metavar="N", help="Repeat an earlier run."
+)
 sampling = together(
-    click.option(
-        "--seed", "random_seed", type=click.IntRange(0), metavar="N", help="Repeat an earlier run."
-    ),
+    seed,
     count("--draws", "Posterior draws in each chain.", least=4, default=1000),
     count("--chains", "Chains of each sampler.", least=1, default=4),
 )

@@ -31,6 +31,12 @@ class Formula:
     def conditionals(self, model: Any) -> None:
         """A formula has no hand-written ones."""
 
+    def labels(self, name: str, table: Any, model: Any) -> Any:
+        """A column of the table, at the rows that the model kept."""
+        from bayeswork.formulas import labels_of
+
+        return labels_of(name, table, model)
+
     def findings(self, table: "DataFile | None") -> list[Finding]:
         """None beyond the model's own."""
         return []
@@ -46,6 +52,15 @@ class File(modelfile.ModelFile):
     def __init__(self, name: str) -> None:
         super().__init__(path := modelfile.find(name))
         self.title, self.inputs = path.stem, [path]
+
+    def labels(self, name: str, table: Any, model: Any) -> Any:
+        """The name of one of the model's inputs. The file may have reordered the table's rows."""
+        if name not in model.named_vars and not hasattr(model, "design"):
+            raise click.UsageError(
+                f"The model has no input called {name!r}. Put a number for each row's label in "
+                f"pm.Data({name!r}, ...), in the order of the response."
+            )
+        return name
 
     def findings(self, table: "DataFile | None") -> list[Finding]:
         """What was found in reading the table."""

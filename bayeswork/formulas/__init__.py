@@ -16,7 +16,7 @@ from bayeswork.formulas.own import from_bambi
 from bayeswork.formulas.recipe import Recipe, on_same_rows, transformations
 from bayeswork.formulas.syntax import FUNCTIONS, no_column, parse
 
-__all__ = ["FormulaModel", "formula", "from_bambi", "on_same_rows", "transformations"]
+__all__ = ["FormulaModel", "formula", "from_bambi", "labels_of", "on_same_rows", "transformations"]
 
 
 def formula(
@@ -78,3 +78,13 @@ def formula(
         findings=findings,
     )
     return recipe.model()
+
+
+def labels_of(name: str, data: datafile.DataFile, model: FormulaModel) -> pd.Series:
+    """A column of the file that a formula was built from, as labels of the rows that it kept."""
+    if name not in data.frame:
+        raise no_column(name, data.frame)
+    values = data.frame[name].set_axis(data.rows).loc[model.design.frame.index]
+    if values.isna().any():
+        raise ModelError(f"The column {name!r} is empty in row {values.isna().idxmax()}.", [name])
+    return columns.cleaned(values, as_labels=True)[0]
