@@ -1,108 +1,30 @@
-"""Races bayeswork's samplers against nutpie, and checks that they agree with its long runs.
+"""Checks that bayeswork's samplers agree with long runs of nutpie.
 
-uv run python benchmarks/samplers.py speed [NAME ...]
-uv run python benchmarks/samplers.py agreement [--posteriordb FOLDER] [NAME ...]
+uv run python -m benchmarks.agreement [--posteriordb FOLDER] [NAME ...]
 
-Speed is the worst parameter's bulk ESS per second of warm-up and sampling, the median of five runs
-of four chains on all cores. Compiling is left out for every sampler. FOLDER holds posteriordb's
-kidiq, eight_schools, kilpisjarvi_mod and low_dim_gauss_mix data as CSV files.
+FOLDER holds posteriordb's kidiq, eight_schools, kilpisjarvi_mod and low_dim_gauss_mix data as CSV
+files.
 """
 
 import argparse
-import time
 from collections.abc import Callable
 from functools import partial
-from importlib import import_module
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import nutpie
 import pandas as pd
 import pymc as pm
-import xarray as xr
 from arviz_stats.base import array_stats
 
 import bayeswork as bw
 from bayeswork import models
+from benchmarks.answers import elements
+from benchmarks.problems import gallery
 
 GALLERY = ["exponential", "linear", "spline", "logistic", "counts", "survival"]
 GALLERY += ["hierarchical", "eight_schools"]
 type Builder = Callable[[], pm.Model]
-
-
-def gallery(name: str) -> Any:
-    return import_module(f"bayeswork.models.{name}")
-
-
-def simulated(kind: str, rows: int, columns: int) -> pm.Model:
-    """Covariates with correlation 0.5, or for a hierarchy `columns` groups."""
-    rng = np.random.default_rng(0)
-    X = rng.normal(size=(rows, columns)) + rng.normal(size=(rows, 1))
-    mean = X @ rng.normal(size=columns) / columns
-    with pm.Model() as model:
-        if kind == "hierarchy":
-            group = np.arange(rows) % columns
-            y = X[:, 0] + rng.normal(size=columns)[group] + rng.normal(size=rows)
-            level = pm.Normal("level", pm.Normal("mu"), pm.HalfNormal("tau"), shape=columns)
-            pm.Normal("y", level[group] + pm.Normal("b") * X[:, 0], pm.HalfNormal("sd"), observed=y)
-            return model
-        eta = pm.Normal("intercept", 0, 5) + X @ pm.Normal("beta", 0, 5, shape=columns)
-        if kind == "regression":
-            sd = pm.InverseGamma("variance", 1, 1) ** 0.5
-            pm.Normal("y", eta, sd, observed=rng.normal(mean))
-        elif kind == "logistic":
-            pm.Bernoulli("y", logit_p=eta, observed=rng.logistic(mean) > 0)
-        else:
-            pm.Poisson("y", pm.math.exp(eta), observed=rng.poisson(np.exp(mean)))
-    return model
-
-
-SPEED: dict[str, Builder] = {
-    name: gallery(name).build for name in GALLERY if name not in ("exponential", "survival")
-} | {
-    f"{kind}-{rows}x{columns}": partial(simulated, kind, rows, columns)
-    for kind, rows, columns in [
-        ("regression", 1000, 10),
-        ("regression", 10_000, 30),
-        ("logistic", 1000, 10),
-        ("poisson", 1000, 10),
-        ("hierarchy", 5000, 1000),
-    ]
-}
-
-
-def elements(posterior: xr.DataTree, names: list[str]) -> np.ndarray:
-    """The draws as (element, chain, draw)."""
-    parts = [posterior[name].to_numpy() for name in names]
-    return np.moveaxis(np.concatenate([a.reshape(*a.shape[:2], -1) for a in parts], axis=2), 2, 0)
-
-
-def speed(name: str, model: pm.Model) -> None:
-    names, theirs = [rv.name for rv in model.free_RVs], nutpie.compile_pymc_model(model)
-
-    def by_nutpie(adaptation: str, seed: int) -> tuple[xr.DataTree, float]:
-        options = {"adaptation": adaptation, "chains": 4, "seed": seed, "progress_bar": False}
-        began = time.perf_counter()  # building its tree is not timed, so that takes a second run
-        nutpie.sample(theirs, save_warmup=False, return_raw_trace=True, **options)
-        seconds = time.perf_counter() - began
-        return nutpie.sample(theirs, save_warmup=False, **options), seconds
-
-    def by_us(method: Callable[..., Any], seed: int) -> tuple[xr.DataTree, float]:
-        fit = method(model, random_seed=seed, progressbar=False)
-        return fit.tree, fit.seconds if fit.method == method.__name__ else np.nan
-
-    def rate(run: Callable[[int], tuple[xr.DataTree, float]]) -> float:
-        runs = map(run, range(1, 6))
-        return np.median(
-            [array_stats.ess(elements(t["posterior"], names)).min() / s for t, s in runs]
-        )
-
-    peers = [rate(partial(by_nutpie, adaptation)) for adaptation in ("diag", "low_rank")]
-    ours = [rate(partial(by_us, method)) for method in (bw.nuts, bw.gibbs)]
-    cells = [f"{each:,.0f}" for each in peers]
-    cells += [f"{each:,.0f} ({each / max(peers):.1f}x)" if each > 0 else "" for each in ours]
-    print(f"| {name} | {' | '.join(cells)} |", flush=True)
 
 
 def mixture_summed() -> pm.Model:
@@ -181,16 +103,9 @@ def agreement(name: str, model: pm.Model, reference: pm.Model) -> bool:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("what", choices=["speed", "agreement"])
     parser.add_argument("names", nargs="*", help="the models to run; by default, all")
     parser.add_argument("--posteriordb", type=Path)
     options = parser.parse_intermixed_args()
-    if options.what == "speed":
-        print("| model | nutpie diag | nutpie low_rank | NUTS | Gibbs |\n|---|---|---|---|---|")
-        for name in options.names or SPEED:
-            speed(name, SPEED[name]())
-        return
-
     cases: dict[str, tuple[Builder, Builder]] = {n: (gallery(n).build,) * 2 for n in GALLERY}
     cases["mixture"] = gallery("mixture").build, mixture_summed
     cases["changepoint"] = gallery("changepoint").build, changepoint_summed

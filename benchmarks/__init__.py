@@ -1,0 +1,1 @@
+"""Times every feature of bayeswork beside its best peers. See README.md."""

@@ -1,0 +1,1 @@
+"""The tools that bayeswork is timed against."""
