@@ -45,10 +45,11 @@ class Result:
 
 
 def judge(case: Case, outcomes: dict[str, Outcome]) -> Result:
-    rows = [_row(case, tool, outcome) for tool, outcome in outcomes.items()]
+    works = (each.first.answer.work for each in outcomes.values() if isinstance(each, Measurement))
+    work = next(works, 1.0)
+    rows = [_row(case, tool, outcome, work) for tool, outcome in outcomes.items()]
     (own, ours), *peers = zip(rows, outcomes.values(), strict=True)
     if isinstance(ours, Measurement):
-        work = ours.first.answer.work
         seconds = _seconds(ours, _judged(case, ours), work)
         if case.expected:
             _check(own, ours, case.expected)
@@ -84,13 +85,13 @@ def _check(row: Row, ours: Measurement, theirs: dict[str, Figure]) -> None:
     row.note = f"{verdict} ({row.gap:.2g}) {row.note}".strip()
 
 
-def _row(case: Case, tool: str, found: Outcome) -> Row:
+def _row(case: Case, tool: str, found: Outcome, work: float) -> Row:
     if isinstance(found, Missing):
         return Row(tool, note=f"skipped: {found}")
     if not isinstance(found, Measurement):
         cause = str(found).strip().splitlines()[-1].replace("|", "/")[:120]
         return Row(tool, note=f"**FAILED**: {cause}", failed=True)
-    first, work = found.first, found.first.answer.work
+    first = found.first
     row = Row(tool, found.startup + first.wall, peak_gb=found.peak_gb, note=first.answer.note)
     row.first_cpu = found.startup_cpu + first.cpu
     if found.steady:

@@ -118,7 +118,9 @@ def arviz_report(problem: Regression) -> Job:
 
 
 def _of_tree(tree: Any) -> Answer:
-    return Answer({group: Figure(tree[group]["beta"].to_numpy()) for group in GROUPS.values()})
+    return Answer(
+        {group: Figure(tree[group]["beta"].to_numpy(), 0, 1e-12) for group in GROUPS.values()}
+    )
 
 
 def our_round_trip(problem: Regression) -> Job:

@@ -143,9 +143,10 @@ def cases(sized: Sized) -> Iterator[Case]:
         return peer(tool, r_bootstrap, job, problem, sized(count), options, parallel=True)
 
     glms = {"logistic 200x5 small": Regression("logistic", 200, 5)}
-    glms |= inputs.regressions("logistic", sized, 100_000) | inputs.regressions("poisson", sized)
+    glms |= inputs.regressions("logistic", sized, 100_000)
+    glms |= {"poisson 1000x10 small": Regression("poisson", 1000, 10)}
     # Our replicates, and then the peers'.
-    counts = [(2000, 1000), (2000, 600), (500, 16), (2000, 600), (2000, 80)]
+    counts = [(2000, 1000), (2000, 600), (500, 16), (2000, 600)]
     for (name, glm), (draws, count) in zip(glms.items(), counts, strict=True):
         peers = [
             peer("statsmodels loop", statsmodels_bootstrap, glm, sized(count), parallel=True),

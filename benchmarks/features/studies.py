@@ -21,7 +21,7 @@ def logistic_data(rng: np.random.Generator, n: int) -> dict[str, NDArray]:
 
 def of_coverage(table: Any, count: int) -> Answer:
     """From a study's summary."""
-    rows = table[table["method"] == "bootstrap"]
+    rows = table[table["method"] == "bootstrap"].sort_values("parameter")
     width = rows["width"].to_numpy(), rows["width_mcse"].to_numpy()
     return _of_intervals(rows["coverage"].to_numpy(), Figure(*width), count)
 
