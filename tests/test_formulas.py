@@ -342,6 +342,14 @@ def test_baselines_are_stated_and_follow_a_declared_order(data):
     assert model.coords["g_dim"] == ("0", "1", "2", "4", "5")
 
 
+def test_a_baseline_is_chosen_as_r_users_write_it(data):
+    model = bw.formula("y ~ relevel(as.factor(g), ref='3') + relevel(factor(f), 'b')", data)
+    assert [term.labels for term in model.design.terms[1:]] == [list("01245"), list("ac")]
+    values = somewhere(model)
+    new = model.at_new_data(data.head(1))
+    np.testing.assert_allclose(mean_of(new, values), mean_of(model, values)[:1])
+
+
 def test_missing_rows_are_counted_and_compared_models_share_theirs(data):
     data.loc[:2, "x"], data.loc[2:3, "f"], data.loc[9, "z"] = np.nan, " ", np.nan
     models = {text: bw.formula(text, data) for text in ("y ~ x", "y ~ f")}
@@ -381,6 +389,8 @@ def test_a_declared_baseline_does_not_excuse_a_misspelt_level(data):
     [
         ("I((x > 5) + (z > 0))", lambda d: 1 * (d["x"] > 5) + 1 * (d["z"] > 0)),
         ("I(-x**2)", lambda d: -(d["x"] ** 2)),
+        ("ifelse(x > 5, pmax(z, 0), x^2)", lambda d: d["z"].clip(0).where(d["x"] > 5, d["x"] ** 2)),
+        ("I((x - mean(x)) / sd(x))", lambda d: stats.zscore(d["x"], ddof=1)),
         ("log(x, 10)", lambda d: np.log10(d["x"])),
     ],
 )
@@ -463,6 +473,8 @@ def spoilt(column, value):
         ("y ~ x**2", "gaussian", None, r"I\(x\*\*2\)"),
         ("y ~ (x||g)", "gaussian", None, r"\(0 \+ x\|g\)"),
         ("y ~ x^2", "gaussian", None, r"I\(x\*\*2\)"),
+        ("y ~ x * z - x:zz", "gaussian", None, "no column 'zz'"),
+        ("y ~ relevel(factor(g), 2)", "gaussian", None, "for a position"),
         ("y ~ 2 * x", "gaussian", None, r"inside I\(\)"),
         ("y ~ offset(z):f", "gaussian", None, "offset has no coefficient"),
         ("y ~ (offset(z)|g)", "gaussian", None, "offset has no coefficient"),

@@ -4,7 +4,7 @@ Bambi's parser has its own expansion, but that loses a -1 in brackets, takes (a 
 a + b, and tells a:b from b:a.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -130,17 +130,18 @@ def _terms(total: _Sum, node: Any) -> list[Any]:
             "an offset has no coefficient, so it cannot be part of an interaction. Add it alone, "
             "as + offset(x)"
         )
-    order = list(_components(node))
+    order = list(components_in(node))
     terms = [Term(*sorted(each, key=order.index)) for each in sorted(total.products, key=len)]
     return terms if total.has_intercept is False else [Intercept(), *terms]
 
 
-def _components(node: Any) -> Iterable[Any]:
+def components_in(node: Any) -> Iterator[Any]:
+    """The columns and calls that part of a formula names, in order, outside its group terms."""
     if isinstance(node, expr.Variable | expr.QuotedName | expr.Call):
         yield component_of(node)
     elif getattr(getattr(node, "operator", None), "kind", None) != "PIPE":
         for part in ("expression", "left", "right"):
-            yield from _components(getattr(node, part)) if hasattr(node, part) else ()
+            yield from components_in(getattr(node, part)) if hasattr(node, part) else ()
 
 
 def _has_offset(product: Product) -> bool:

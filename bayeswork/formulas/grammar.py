@@ -11,12 +11,14 @@ from formulae.token import Token
 
 
 class _Scanner(scanner.Scanner):
-    """Also reads 1e-3, and R's ^."""
+    """Also reads 1e-3, and R's ^ and as.factor."""
 
     def scan_token(self) -> None:
         """The next token."""
         if self.match("^"):
             self.tokens.append(Token("STAR_STAR", "**"))
+        elif self.code.startswith("as.factor(", self.current):
+            self.current += len("as.")
         else:
             super().scan_token()
 
@@ -60,7 +62,7 @@ def component_of(node: Any) -> Any:
     if isinstance(node, expr.Call):
         return NamedCall(_CallResolver(node).resolve())
     if not isinstance(node, expr.Variable | expr.QuotedName):
-        raise ValueError("arithmetic belongs inside I(), as in I(2 * x)")
+        raise ValueError("arithmetic and conditions belong inside I(), as in I(2 * x) or I(x > 0)")
     return resolver.Resolver(node).resolve().components[0]
 
 

@@ -2,18 +2,18 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import wraps
+from functools import partial, wraps
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from bambi.transformations import censored, transformations_namespace
 from formulae import expr, transforms
-from formulae.categorical import ENCODINGS
+from formulae.categorical import ENCODINGS, Treatment
 from formulae.terms import Model
 
 from bayeswork.errors import ModelError, listed, nearest
-from bayeswork.formulas.algebra import expanded
+from bayeswork.formulas.algebra import components_in, expanded
 from bayeswork.formulas.grammar import tree_of
 from bayeswork.formulas.splines import NaturalSpline
 
@@ -41,6 +41,18 @@ def _log(x: Any, base: Any = None) -> Any:
     return np.log(x) if base is None else np.log(x) / np.log(base)
 
 
+def _relevel(x: Any, ref: Any) -> Any:
+    """As in R, `x` may be factor(x), and a level that is a number is named in quotes."""
+    factor = transforms.C(x)
+    levels = list(factor.levels or np.unique(factor.data))
+    names = [str(level).removesuffix(".0") for level in levels]
+    if ref in range(1, len(names) + 1) and names[ref - 1] != str(ref):
+        raise ValueError(f"R takes ref={ref} for a position. Name the level in quotes")
+    if str(ref) not in names:
+        raise ValueError(f"there is no level {ref!r}. The levels are {listed(names, 20)}")
+    return transforms.C(factor, Treatment(levels[names.index(str(ref))]))
+
+
 @wraps(censored, assigned=())  # whose attributes tell Bambi the kind of response
 def _surv(time: pd.Series, event: pd.Series) -> Any:
     """As in R, the event is TRUE, or 1 against 0, or 2 against 1."""
@@ -60,10 +72,14 @@ FUNCTIONS: dict[str, Any] = {
     "factor": lambda x, levels=None: transforms.C(x, levels=levels),
     "log": _log,
     "ns": NaturalSpline,
-    "relevel": transforms.T,
+    "relevel": _relevel,
+    "ifelse": np.where,
+    "pmax": np.maximum,
+    "pmin": np.minimum,
+    "sd": partial(np.std, ddof=1),
     "np": np,
     "pi": np.pi,
-    **{name: getattr(np, name) for name in ("cos", "log1p", "sin", "sqrt")},
+    **{name: getattr(np, name) for name in ("cos", "log1p", "mean", "median", "sin", "sqrt")},
 }
 
 
@@ -76,6 +92,8 @@ class Syntax:
     #: The names of the group terms that stand in each pair of brackets.
     brackets: list[list[str]]
     functions: set[str]
+    #: Every component on the right, including those that were subtracted.
+    mentioned: list[Any]
 
     @property
     def response(self) -> Any:
@@ -100,10 +118,10 @@ class Syntax:
             if name.partition(".")[0] not in known:
                 raise ModelError(
                     f"A formula has no function {name}(). "
-                    f"It has {listed(sorted(known, key=str.lower), 60)}."
+                    f"It has {listed(sorted(known, key=str.lower), 60)}, and NumPy's as np.name()."
                 )
         components = [self.response, *self.predictors, *self.groupings]
-        for component in components:
+        for component in [*components, *self.mentioned]:
             for name in sorted(map(str, names_in(component) - set(table))):
                 if not (is_call(component) and name in known):
                     raise no_column(name, table)
@@ -124,7 +142,7 @@ def parse(text: str) -> Syntax:
         cause = "a backtick is left open" if isinstance(error, IndexError) else error
         message = f"Cannot read the formula {text!r}: {str(cause).rstrip('.')}.{hints}"
         raise ModelError(message) from error
-    return Syntax(text, description, brackets, functions)
+    return Syntax(text, description, brackets, functions, list(components_in(tree.right)))
 
 
 def no_column(name: str, table: pd.DataFrame) -> ModelError:
