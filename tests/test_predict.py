@@ -1,3 +1,5 @@
+from functools import partial
+
 import matplotlib
 import numpy as np
 import pandas as pd
@@ -9,6 +11,7 @@ from scipy import special, stats
 import bayeswork as bw
 import cases
 from bayeswork import forecaster
+from bayeswork.graph.compiled import read
 from cases import FIVE, LINE_X, LINE_Y, close, codes, with_intercept
 
 matplotlib.use("Agg")
@@ -141,6 +144,22 @@ def test_old_groups_are_shrunk_and_new_ones_vary_as_groups_do():
     new = fit.predict({"g": [9]}, groups="new", random_seed=0).summary().iloc[0]
     close(new[["mean", "se"]], [4.25, 0.960143], 5)
     assert new["new_upper"] - new["new_lower"] == pytest.approx(3.92 * np.hypot(1.831438, 1), 0.05)
+
+
+@pytest.mark.parametrize("is_centred", [True, False])
+@pytest.mark.parametrize("covariate", [[1.0, 1, 1], [1.0, 0, 0]])
+def test_a_new_group_borrows_no_known_groups_covariate(is_centred, covariate):
+    with pm.Model() as model:
+        mu, tau = pm.Normal("a") + pm.Normal("b") * np.array(covariate), pm.HalfNormal("tau")
+        u = pm.Normal("u", mu, tau) if is_centred else mu + tau * pm.Normal("u", shape=3)
+        pm.Normal("y", u[pm.Data("g", np.arange(6) // 2)], 1, observed=LINE_Y)
+    ask = partial(forecaster.Forecaster, read(model), response=None, groups="new", rng=None)
+    assert ask({"g": [1]}).inputs["g"].tolist() == [1]
+    if len(set(covariate)) == 1:
+        assert ask({"g": [3]}).inputs["g"].tolist() == [3]
+    else:
+        with pytest.raises(bw.ModelError, match="differ by more than their effects"):
+            ask({"g": [3]})
 
 
 @pytest.mark.slow

@@ -75,12 +75,7 @@ class AtInputs:
         # At the initial point a coefficient is 0, and hides its covariate. Larger values may
         # saturate a link and hide it too, so two sizes are tried.
         for size in (0.1, 1e-7):
-            values = {
-                name: value + size * rng.uniform(0.1, 1, value.shape)
-                if value.dtype == float
-                else value
-                for name, value in self.snapshot.initial.items()
-            }
+            values = self._near_start(size, rng)
             both = [self._at_start(graphs, values, each) for each in (self._training, moved)]
             for before, after in zip(*both, strict=True):
                 expected = before[rows] if before.shape[:1] == (n,) else before
@@ -91,7 +86,7 @@ class AtInputs:
     def in_range(self, inputs: Arrays) -> Arrays:
         """Refuse codes that index nothing, which JAX would answer with the last element.
 
-        Any known group can stand for a new one, since new groups' effects are all alike.
+        A known group stands for a new one, provided that the groups differ only by their effects.
         """
         inputs = dict(inputs)
         for node in toposort(self._graphs):
@@ -120,9 +115,34 @@ class AtInputs:
                         "the model. For a group with an effect not yet seen, pass groups='new'.",
                         [name],
                     )
+                if not self._are_alike(array, axis):
+                    raise ModelError(
+                        f"{name} has the value {codes[outside].flat[0]}, a group not yet seen, but "
+                        "the groups differ by more than their effects, as they do if each has a "
+                        "covariate. With groups='new', give the code of a known group that is like "
+                        "the new one: its covariates are used, and its effect is not.",
+                        [name],
+                    )
                 inputs[name] = codes.copy()
                 inputs[name][outside] = self._training[name][0]
         return inputs
+
+    def _are_alike(self, array: Any, axis: int) -> bool:
+        """Whether an array is the same for every group once their effects are equally unusual."""
+        values = self._near_start(0.1, np.random.default_rng(0))
+        for name in self._fresh:
+            if (start := self.snapshot.initial[name]).dtype == float:
+                centre = self._typical(self.snapshot.values[name])
+                start = (start if centre is None else self._at_start([centre], values)[0]) + 0.1
+            values[name] = start
+        [found] = self._at_start([array], values, self._training)
+        return bool(np.allclose(found, found.take([0], axis), rtol=1e-11, atol=0))
+
+    def _near_start(self, size: float, rng: np.random.Generator) -> dict[str, Any]:
+        return {
+            name: value + size * rng.uniform(0.1, 1, value.shape) if value.dtype == float else value
+            for name, value in self.snapshot.initial.items()
+        }
 
     def blocks(
         self, inputs: Arrays, count: int, most: int, known: Sequence[str], lifted: Lifted
