@@ -282,6 +282,18 @@ def test_compared_formulas_share_their_rows_and_match_statsmodels():
     assert f"<dd>{found['seed']}</dd>" in page
 
 
+def test_clusters_are_those_of_the_rows_that_the_formula_kept():
+    # Each site's mean is 3, so resampling whole sites cannot move the estimate. Rows would.
+    Path("sites.csv").write_text("y,site\nNA,c\n1,a\n2,b\n5,a\n4,b \n")
+    command = "'y ~ 1' --data sites.csv --family poisson --methods bootstrap --bootstrap-draws 50"
+    assert results(f"{command} --groups site")["summary"][0]["se"] < 1e-3
+    assert "within 2 strata" in results(f"{command} --strata site")["fits"]["bootstrap"]["unit"]
+    assert "run of 2" in results(f"{command} --block 2")["fits"]["bootstrap"]["unit"]
+    assert "Did you mean 'site'" in refusal(f"{command} --groups sites")
+    assert "pm.Data('site'" in refusal("counts.py --data counts.csv --groups site")
+    assert "leaves the bootstrap out" in refusal("linear --methods mle --block 2")
+
+
 def test_a_file_is_compared_with_a_formula_under_two_links():
     links = "--family poisson --link log --link identity"
     found = results(f"counts.py 'y ~ 1' 'y ~ 1' {links} --data counts.csv --methods mle", "compare")

@@ -28,6 +28,8 @@ COMMANDS = {
     "sleepstudy_slope": "'Reaction ~ Days + (Days|Subject)'",
     "cbpp_nagq25": "'cbind(incidence, size - incidence) ~ factor(period) + (1|herd)' "
     "--family binomial",
+    "cbpp_nagq1": "'cbind(incidence, size - incidence) ~ factor(period) + (1|herd)' "
+    "--family binomial --quadrature-nodes 1",
 }
 QUICK = ("cars_lm", "birthwt_logistic")
 

@@ -65,6 +65,9 @@ def analyze_model(
     whose build(data=None) returns a pm.Model. A formula or a model file is code, and is run.
     """
     settings = {key: rest.pop(key) for key in ("family", "link", "priors", "levels", "weights")}
+    if "bootstrap" not in (rest["methods"] or options.METHODS):
+        for option in filter(rest.get, ("strata", "groups", "block")):
+            raise click.UsageError(f"--{option} is idle: --methods leaves the bootstrap out.")
     with console.without_traceback():
         source = sources.source_of(name, **settings)
         report = outputs.checked(report, "HTML", [*source.inputs, data, save])
