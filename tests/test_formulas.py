@@ -19,6 +19,7 @@ from bayeswork.formulas.splines import NaturalSpline
 from bayeswork.formulas.syntax import parse
 from bayeswork.graph.compiled import as_pymc, read
 from bayeswork.graph.interpret import python_function
+from bayeswork.graph.with_data import with_data
 from bayeswork.models import load
 
 pytestmark = pytest.mark.filterwarnings("ignore::pandas.errors.Pandas4Warning:bambi")
@@ -360,10 +361,15 @@ def test_missing_rows_are_counted_and_compared_models_share_theirs(data):
 
 
 def test_names_that_would_clash_are_kept_apart(data):
-    data = data.rename(columns={"x": "sigma", "z": "draw", "share": "km/h"})
-    model = bw.formula("y ~ sigma + draw + `km/h` + I((g - 5)**2)", data)
-    names = ["Intercept", "sigma", "draw_", "km\N{DIVISION SLASH}h", "I((g - 5) ** 2)", "sigma_"]
+    data = data.rename(columns={"x": "sigma", "z": "draw", "share": "m/s^2"})
+    model = bw.formula("y ~ sigma + draw + `m/s^2` + I((g - 5)**2)", data)
+    names = ["Intercept", "sigma", "draw_", "m\N{DIVISION SLASH}s^2", "I((g - 5) ** 2)", "sigma_"]
     assert [rv.name for rv in model.free_RVs] == names
+
+
+def test_a_copy_with_other_data_lists_the_intercept_first(data):
+    copy = with_data(bw.formula("y ~ x", data), {"y": data["z"]})
+    assert [rv.name for rv in copy.free_RVs] == ["Intercept", "x", "sigma"]
 
 
 def test_spaces_do_not_make_a_level_and_declared_levels_are_kept(data):

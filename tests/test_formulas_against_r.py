@@ -26,8 +26,6 @@ COMMANDS = {
     "Sat=Low,Medium,High --levels Infl=Low,Medium --levels Type=Tower --levels Cont=Low",
     "sleepstudy_intercept": "'Reaction ~ Days + (1|Subject)'",
     "sleepstudy_slope": "'Reaction ~ Days + (Days|Subject)'",
-    "cbpp_nagq25": "'cbind(incidence, size - incidence) ~ factor(period) + (1|herd)' "
-    "--family binomial",
     "cbpp_nagq1": "'cbind(incidence, size - incidence) ~ factor(period) + (1|herd)' "
     "--family binomial --quadrature-nodes 1",
 }

@@ -15,6 +15,7 @@ from formulae.terms import Intercept, Model
 
 from bayeswork.errors import ModelError, listed, nearest
 from bayeswork.formulas.families import ORDINAL
+from bayeswork.formulas.grammar import respelt
 from bayeswork.formulas.syntax import Syntax, is_call, names_in
 
 
@@ -36,7 +37,7 @@ def specification(
     """A `bambi.Model` whose default priors are yet to be scaled."""
     parent, priors = family.likelihood.parent, deepcopy(dict(priors))
     spec = bmb.Model(
-        f"{syntax.text.partition('~')[0]} ~ 1",
+        f"{respelt(syntax.text).partition('~')[0]} ~ 1",
         frame,
         family,
         {name: priors.pop(name) for name in family.auxiliary_parameters if name in priors},

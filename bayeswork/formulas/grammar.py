@@ -7,20 +7,13 @@ from typing import Any
 from formulae import expr, parser, resolver, scanner
 from formulae.terms.call import Call
 from formulae.terms.call_resolver import CallResolver, LazyOperator
-from formulae.token import Token
+
+#: What R writes, and what the parser takes for it.
+SPELLINGS = {"^": "**", "as.factor(": "factor("}
 
 
 class _Scanner(scanner.Scanner):
-    """Also reads 1e-3, and R's ^ and as.factor."""
-
-    def scan_token(self) -> None:
-        """The next token."""
-        if self.match("^"):
-            self.tokens.append(Token("STAR_STAR", "**"))
-        elif self.code.startswith("as.factor(", self.current):
-            self.current += len("as.")
-        else:
-            super().scan_token()
+    """Also reads 1e-3."""
 
     def number(self) -> None:
         """A number, with or without an exponent."""
@@ -43,9 +36,15 @@ class _Parser(parser.Parser):
         return expr.Binary(base, self.previous(), self.unary()) if self.match("STAR_STAR") else base
 
 
+def respelt(text: str) -> str:
+    """A formula in the parser's spellings. What stands between quotes is left alone."""
+    pattern = "|".join([r"([`'\"]).*?\1", *map(re.escape, SPELLINGS)])
+    return re.sub(pattern, lambda found: SPELLINGS.get(found[0], found[0]), text)
+
+
 def tree_of(text: str) -> Any:
     """Parse a formula, all of it: left alone, the parser ignores whatever follows a slip."""
-    reader = _Parser(_Scanner(text).scan(add_intercept=False))
+    reader = _Parser(_Scanner(respelt(text)).scan(add_intercept=False))
     tree = reader.parse()
     if not reader.at_end():
         raise ValueError(

@@ -65,6 +65,8 @@ def with_data(model: pm.Model, data: Mapping[str, NDArray[Any]]) -> pm.Model:
             variable.name = name
             (copy.potentials if old in model.potentials else copy.deterministics).append(variable)
             copy.add_named_variable(variable, dims)
+    order = {rv.name: position for position, rv in enumerate(model.free_RVs)}
+    copy.free_RVs.sort(key=lambda rv: order[rv.name])  # results list them in this order
     return copy
 
 
