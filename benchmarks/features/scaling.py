@@ -27,7 +27,12 @@ def sized_job(method: str, problem: Problem, work: int, options: dict[str, Any])
 
     def read(fit: Any) -> Answer:
         table = (fit.fits["mle"] if method == "analyze" else fit).summary()
-        return Answer({"estimate": Figure(*table[["estimate", "se"]].to_numpy().T)}, work)
+        estimate, se = table[["estimate", "se"]].to_numpy().T
+        figures = {"estimate": Figure(estimate, se)}
+        if isinstance(problem, Regression) and "draws" in options:
+            spread = np.log(se * np.sqrt(problem.rows))
+            figures["log SE of one row"] = Figure(spread, options["draws"] ** -0.5)
+        return Answer(figures, work)
 
     problem.frame()
     return Job(lambda seed, _: fit_by(problem.model(), random_seed=seed, **options), read)
