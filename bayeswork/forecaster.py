@@ -16,6 +16,7 @@ from bayeswork.errors import Finding, ModelError, listed
 from bayeswork.graph.at_inputs import AtInputs
 from bayeswork.graph.compiled import CompiledModel, read
 from bayeswork.graph.families import with_missing_rows
+from bayeswork.graph.input_checks import in_range, require_row_by_row
 from bayeswork.graph.marginal import MarginalModel
 from bayeswork.graph.new_inputs import named_inputs
 from bayeswork.graph.quantities import Draws, Quantities
@@ -210,8 +211,8 @@ class Forecaster:
         )
         graph = AtInputs(snapshot, response, inputs, fresh)
         if has_new_rows:
-            graph.require_row_by_row()
-        return _Target(graph, graph.in_range(inputs), count, fresh)
+            require_row_by_row(graph)
+        return _Target(graph, in_range(graph, inputs), count, fresh)
 
 
 def _as_frame(data: Any) -> pd.DataFrame:
@@ -226,7 +227,7 @@ def _as_inputs(model: CompiledModel, response: str, other: pm.Model) -> Any:
     with suppress(ModelError):
         inputs, count, has_new_rows = named_inputs(snapshot, response, data, [])
         if has_new_rows and count == len(np.atleast_1d(theirs.responses.get(response, ()))):
-            AtInputs(snapshot, response, inputs, []).require_row_by_row()
+            require_row_by_row(AtInputs(snapshot, response, inputs, []))
             return data
     return other
 

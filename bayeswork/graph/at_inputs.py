@@ -16,7 +16,6 @@ from numpy.typing import NDArray
 from pytensor.graph import Constant, ancestors
 from pytensor.graph.traversal import toposort
 from pytensor.scalar.basic import Cast
-from pytensor.tensor.subtensor import AdvancedSubtensor
 
 from bayeswork.errors import ModelError, listed
 from bayeswork.graph.families import distribution, mean_of, uncensored, with_missing_rows
@@ -40,109 +39,31 @@ class AtInputs:
     def __init__(
         self, snapshot: Snapshot, response: str, inputs: Arrays, fresh: Sequence[str]
     ) -> None:
-        self.snapshot, self.response, self._fresh = snapshot, response, list(fresh)
+        self.snapshot, self.response, self.fresh = snapshot, response, list(fresh)
         rv, y = with_missing_rows(snapshot, response)
         self._shape = y.shape
         self.length = self._shape[0] if self._shape else 1
         known = snapshot.data | snapshot.responses
-        self._training = {name: known[name].astype(new.dtype) for name, new in inputs.items()}
-        self._by_row = [n for n, a in self._training.items() if a.shape[:1] == (self.length,)]
+        self.training = {name: known[name].astype(new.dtype) for name, new in inputs.items()}
+        self.by_row = [n for n, a in self.training.items() if a.shape[:1] == (self.length,)]
 
         rv = uncensored(rv)
         self._simulator = Simulator({response: rv}, {response: self._shape})
-        mean = self._typical(mean_of(rv, self._shape))
+        mean = self.typical(mean_of(rv, self._shape))
         self.has_mean = mean is not None
         mean = pt.full(self._shape, np.nan) if mean is None else mean.astype("float64")
         graphs = [mean if self._shape else mean[None], *self._simulator.arguments]
-        self._inputs = {
+        self.placeholders = {
             name: pt.TensorType(array.dtype.name, array.shape)(name)
-            for name, array in self._training.items()
+            for name, array in self.training.items()
         }
-        self._as_trained = self._observed(graphs)
-        self._graphs = self._opened(self._as_trained)
-        shapes = self._at_start([graph.shape for graph in self._as_trained])
+        self.as_trained = self._observed(graphs)
+        self.graphs = self._opened(self.as_trained)
+        shapes = self.at_start([graph.shape for graph in self.as_trained])
         self._has_rows = [tuple(shape[:1]) == (self.length,) for shape in shapes]
         #: The shape of one row's mean.
         self.mean_shape = tuple(shapes[0][1:].tolist())
         self._functions: dict[object, Partial] = {}
-
-    def require_row_by_row(self) -> None:
-        """Refuse unless resampling the named inputs' rows resamples the predictions likewise."""
-        n, rng = self.length, np.random.default_rng(0)
-        rows = (np.arange(n) + rng.integers(1, max(n, 2), n)) % n  # no row stays where it is
-        moved = {k: a[rows] if k in self._by_row else a for k, a in self._training.items()}
-        graphs = [graph for graph in map(self._typical, self._graphs) if graph is not None]
-        # At the initial point a coefficient is 0, and hides its covariate. Larger values may
-        # saturate a link and hide it too, so two sizes are tried.
-        for size in (0.1, 1e-7):
-            values = self._near_start(size, rng)
-            both = [self._at_start(graphs, values, each) for each in (self._training, moved)]
-            for before, after in zip(*both, strict=True):
-                expected = before[rows] if before.shape[:1] == (n,) else before
-                scale = np.abs(before[np.isfinite(before)].astype(float)).max(initial=0)
-                if not np.allclose(after, expected, rtol=0, atol=1e-11 * scale, equal_nan=True):
-                    raise self._refusal()
-
-    def in_range(self, inputs: Arrays) -> Arrays:
-        """Refuse codes that index nothing, which JAX would answer with the last element.
-
-        A known group stands for a new one, provided that the groups differ only by their effects.
-        """
-        inputs = dict(inputs)
-        for node in toposort(self._graphs):
-            if not isinstance(node.op, AdvancedSubtensor):
-                continue
-            array, *indexes = node.inputs
-            for axis, entry in enumerate(node.op.idx_list):
-                sources = set(ancestors([indexes[entry]])) if isinstance(entry, int) else set()
-                names = [name for name in self._by_row if self._inputs[name] in sources]
-                if len(names) != 1 or indexes[entry].dtype == "bool":
-                    continue
-                [name], [size] = names, self._at_start([array.shape[axis]], None, self._training)
-                codes, rows = inputs[name], np.arange(self.length)
-                distinct, back = np.unique(codes, axis=0, return_inverse=True)
-                batches = [
-                    self._training | {name: distinct[(first + rows) % len(distinct)]}
-                    for first in range(0, len(distinct), self.length)
-                ]
-                found = [self._at_start([indexes[entry]], None, each)[0] for each in batches]
-                places = np.concatenate([each.reshape(self.length, -1) for each in found])[back]
-                if not (outside := ((places < 0) | (places >= size)).any(axis=1)).any():
-                    continue
-                if self.snapshot.uses([array]).isdisjoint(self._fresh):
-                    raise ModelError(
-                        f"{name} has the value {codes[outside].flat[0]}, which indexes nothing in "
-                        "the model. For a group with an effect not yet seen, pass groups='new'.",
-                        [name],
-                    )
-                if not self._are_alike(array, axis):
-                    raise ModelError(
-                        f"{name} has the value {codes[outside].flat[0]}, a group not yet seen, but "
-                        "the groups differ by more than their effects, as they do if each has a "
-                        "covariate. With groups='new', give the code of a known group that is like "
-                        "the new one: its covariates are used, and its effect is not.",
-                        [name],
-                    )
-                inputs[name] = codes.copy()
-                inputs[name][outside] = self._training[name][0]
-        return inputs
-
-    def _are_alike(self, array: Any, axis: int) -> bool:
-        """Whether an array is the same for every group once their effects are equally unusual."""
-        values = self._near_start(0.1, np.random.default_rng(0))
-        for name in self._fresh:
-            if (start := self.snapshot.initial[name]).dtype == float:
-                centre = self._typical(self.snapshot.values[name])
-                start = (start if centre is None else self._at_start([centre], values)[0]) + 0.1
-            values[name] = start
-        [found] = self._at_start([array], values, self._training)
-        return bool(np.allclose(found, found.take([0], axis), rtol=1e-11, atol=0))
-
-    def _near_start(self, size: float, rng: np.random.Generator) -> dict[str, Any]:
-        return {
-            name: value + size * rng.uniform(0.1, 1, value.shape) if value.dtype == float else value
-            for name, value in self.snapshot.initial.items()
-        }
 
     def blocks(
         self, inputs: Arrays, count: int, most: int, known: Sequence[str], lifted: Lifted
@@ -158,7 +79,7 @@ class AtInputs:
         for first in range(0, batches, together):
             rows = np.arange(first * n, (first + together) * n).reshape(together, n) % count
             batch = {
-                name: array[rows] if name in self._by_row else np.stack([array] * together)
+                name: array[rows] if name in self.by_row else np.stack([array] * together)
                 for name, array in inputs.items()
             }
             batch, left = jax.device_put(batch), min(count - first * n, together * n)
@@ -206,14 +127,14 @@ class AtInputs:
     def draw_effects(self, rng: np.random.Generator, draws: Arrays) -> dict[str, NDArray[Any]]:
         """The effects of new groups, for each draw of the parameters."""
         known = {name: draws[name] for name in self.snapshot.free if name in draws}
-        simulator, arguments = self._effects(tuple(n for n in known if n not in self._fresh))
-        own = {name: values for name, values in known.items() if name not in self._fresh}
+        simulator, arguments = self._effects(tuple(n for n in known if n not in self.fresh))
+        own = {name: values for name, values in known.items() if name not in self.fresh}
         count = len(next(iter(own.values())))
         return simulator.draw(rng, map_draws(arguments, own, self.length), count)
 
     def _effects(self, names: Sequence[str]) -> tuple[Simulator, Partial]:
         snapshot = self.snapshot
-        random = snapshot.given({name: snapshot.free[name] for name in self._fresh}, names)
+        random = snapshot.given({name: snapshot.free[name] for name in self.fresh}, names)
         simulator = Simulator(random, {name: snapshot.initial[name].shape for name in random})
         return simulator, to_jax([{n: snapshot.values[n] for n in names}], simulator.arguments)
 
@@ -223,21 +144,21 @@ class AtInputs:
             index = pt.tensor("index", shape=(width,), dtype="int64")
             graphs = [
                 rows_of(graph, index) if has_rows else graph
-                for graph, has_rows in zip(self._graphs, self._has_rows, strict=True)
+                for graph, has_rows in zip(self.graphs, self._has_rows, strict=True)
             ]
             is_mean = part == "mean"
-            names = [name for name in known if name not in self._fresh]
-            values = {n: self.snapshot.values[n] for n in names + self._fresh * (not is_mean)}
+            names = [name for name in known if name not in self.fresh]
+            values = {n: self.snapshot.values[n] for n in names + self.fresh * (not is_mean)}
             values |= {each.name: each for each in lifted.values()}
             chosen = dict(enumerate(graphs[:1] if is_mean else graphs[1:]))
             outputs = list(substitute(chosen, lifted).values())
-            self._functions[key] = to_jax([values, self._inputs, index], outputs)
+            self._functions[key] = to_jax([values, self.placeholders, index], outputs)
         return self._functions[key]
 
-    def _typical(self, graph: Any) -> Any | None:
+    def typical(self, graph: Any) -> Any | None:
         """The graph with the fresh effects at their means; None if one has no typical value."""
         snapshot = self.snapshot
-        for name in reversed(self._fresh):
+        for name in reversed(self.fresh):
             if graph is not None and name in snapshot.uses([graph]):
                 value = snapshot.values[name]
                 centre = mean_of(distribution(snapshot, name), value.type.shape)
@@ -258,17 +179,21 @@ class AtInputs:
         A summary is taken to be whatever has lost the rows' length. `require_row_by_row` catches
         the cases in which that guess is wrong.
         """
-        named = [v for v in ancestors(graphs) if isinstance(v, Constant) and v.name in self._inputs]
-        by_row = {v for v in named if v.name in self._by_row}
+        named = [
+            v for v in ancestors(graphs) if isinstance(v, Constant) and v.name in self.placeholders
+        ]
+        by_row = {v for v in named if v.name in self.by_row}
         nodes, reached = list(toposort(graphs)), set(by_row)
         for node in nodes:
             reached.update(node.outputs if reached.intersection(node.inputs) else ())
         arrays = [v for v in reached if isinstance(v, pt.TensorVariable)]
-        shapes = self._at_start([v.shape for v in arrays]) if arrays else []
+        shapes = self.at_start([v.shape for v in arrays]) if arrays else []
         summaries = {v for v, shape in zip(arrays, shapes, strict=True) if self.length not in shape}
 
         new = {
-            v: v.type.clone(dtype=self._inputs[v.name].dtype).filter_variable(self._inputs[v.name])
+            v: v.type.clone(dtype=self.placeholders[v.name].dtype).filter_variable(
+                self.placeholders[v.name]
+            )
             for v in named
         }
         for node in nodes:
@@ -296,40 +221,24 @@ class AtInputs:
 
     def _not_whole(self, graphs: list[Any]) -> ModelError:
         sources = set(ancestors(graphs))
-        names = [n for n, each in self._inputs.items() if each in sources and "float" in each.dtype]
+        names = [
+            n for n, each in self.placeholders.items() if each in sources and "float" in each.dtype
+        ]
         return ModelError(
             f"The model uses {listed(names)} as a code or a count, so it needs whole numbers.",
             names,
         )
 
-    def _at_start(
+    def at_start(
         self, graphs: list[Any], values: Arrays | None = None, inputs: Arrays | None = None
     ) -> list[NDArray[Any]]:
+        """Some graphs' values at the initial point, with any of `values` and `inputs` put in."""
         known = self.snapshot.initial | dict(values or {})
         given = {self.snapshot.values[n]: pt.constant(known[n]) for n in self.snapshot.initial}
-        given |= {self._inputs[name]: pt.constant(array) for name, array in (inputs or {}).items()}
+        given |= {
+            self.placeholders[name]: pt.constant(array) for name, array in (inputs or {}).items()
+        }
         return evaluate(substitute(dict(enumerate(graphs)), given).values())
-
-    def _refusal(self) -> ModelError:
-        used = {v.name for v in ancestors(self._as_trained) if isinstance(v, Constant)}
-        missing = [
-            name
-            for name, array in (self.snapshot.data | self.snapshot.responses).items()
-            if name in used - self._inputs.keys() and array.shape[:1] == (self.length,)
-            if not np.array_equal(array, self.snapshot.responses[self.response])
-        ]
-        advice = (
-            f"Give new values for {listed(missing)} too."
-            if missing
-            else "Put every array that has a value for each row in a pm.Data, and give new values "
-            "for each. A row's prediction cannot depend on the other rows' order."
-        )
-        return ModelError(
-            f"A row of {self.response} depends on more than {listed(self._by_row) or 'those'}, so "
-            f"it cannot be predicted at new inputs. {advice} If the rest are group effects, "
-            "groups='new' predicts for groups not yet seen.",
-            missing or [self.response],
-        )
 
 
 def _stacked(function: Partial, batches: Any, index: jax.Array, values: Any) -> Any:
