@@ -27,14 +27,16 @@ METHODS = ("mle", "bootstrap", "nuts", "gibbs")
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Analysis(Displayed):
-    """The methods' answers side by side."""
+    """The methods' answers side by side, from `bw.analyze` or `bw.load`."""
 
+    #: Each method's own answer, as in `fits["mle"]`.
     fits: dict[str, Fit]
     #: The reason of each method that could not answer.
     skipped: dict[str, str]
     #: The predictive check of the posterior, or of the first fit where there is none.
     check: PredictiveCheck | None
-    #: AIC, AICc, BIC, WAIC and LOO on the deviance scale, where lower is better.
+    #: A row for each of AIC, AICc, BIC, WAIC and LOO: its `value` on the deviance scale, where
+    #: lower is better, `se`, effective `parameters`, the `method` it is from, and its `unit`.
     criteria: pd.DataFrame
     #: Where the methods disagree or cannot be trusted, and why.
     findings: list[Finding]
@@ -44,7 +46,7 @@ class Analysis(Displayed):
     tree: xr.DataTree
     #: Passing this as `random_seed` repeats the analysis.
     random_seed: int
-    #: The model as PyMC prints it.
+    #: The model and its priors, as text.
     model_text: str
     #: The options that `bw.load` needs to fit it again, with `strata` and `groups` as codes.
     options: dict[str, Any]
@@ -102,7 +104,9 @@ class Analysis(Displayed):
     ) -> Any:
         """Overlay the methods: "dist" for densities, "forest" for intervals, "curve" for bands.
 
-        The first two return ArviZ's `PlotCollection`, and the last a matplotlib figure.
+        The first two return ArviZ's `PlotCollection`. They take `var_names` and `coords` to select
+        parameters, `max_parameters`, `figure_kwargs`, and ArviZ's own options, such as `ci_prob`.
+        The last returns a matplotlib figure. Each draws on an empty `figure`, if given one.
         """
         from bayeswork.present import plots  # matplotlib is slow to import
 
@@ -118,7 +122,7 @@ class Analysis(Displayed):
         return plots.curve(self.curve, **options)
 
     def report(self, path: str | PathLike[str], *, title: str | None = None) -> Path:
-        """Write one self-contained HTML page, and return its path."""
+        """Write one self-contained HTML page, and return its path. Its figures show the data."""
         from bayeswork.present import report
 
         lead, curves = self.explain()
@@ -155,7 +159,10 @@ class Analysis(Displayed):
         return Path(path)
 
     def save(self, path: str | PathLike[str]) -> Path:
-        """Write one netCDF file, which `bw.load` and ArviZ both open. It holds no code."""
+        """Write one netCDF file, which `bw.load` and ArviZ both open, and return its path.
+
+        It holds the observed data, but no model or code. A failed save leaves any old file whole.
+        """
         return archive.write(path, self.tree, self, saving.fields_of)
 
     def _page(self) -> Page:

@@ -6,7 +6,10 @@ from difflib import get_close_matches
 
 
 class BayesworkError(Exception):
-    """Base of every error that is about the user's model, data or conditionals."""
+    """Base of every error that is about the user's model, data or conditionals.
+
+    `variables` names those at fault. A bad option raises `ValueError` instead.
+    """
 
     def __init__(self, message: str, variables: Iterable[str] = ()) -> None:
         super().__init__(message)
@@ -18,7 +21,7 @@ class ModelError(BayesworkError):
 
 
 class EstimationError(BayesworkError):
-    """No valid estimate exists."""
+    """No valid estimate exists, as with separation, collinearity or a perfect fit."""
 
 
 class ConditionalError(BayesworkError):
@@ -26,7 +29,7 @@ class ConditionalError(BayesworkError):
 
 
 class FileError(BayesworkError):
-    """A saved analysis cannot be written, or cannot be read."""
+    """A saved analysis or a study's checkpoint cannot be written, or cannot be read."""
 
 
 class UndefinedIntervalWarning(UserWarning):
@@ -35,13 +38,13 @@ class UndefinedIntervalWarning(UserWarning):
 
 @dataclass(frozen=True)
 class Finding:
-    """Something to know before trusting a result.
+    """Something to know before trusting a result."""
 
-    `code` is stable and meant for programs; `message` gives the numbers and what to try next.
-    """
-
+    #: Stable, and meant for programs, such as "high_r_hat".
     code: str
+    #: The model's variables that it concerns, if any.
     variables: tuple[str, ...]
+    #: The numbers, and what to try next.
     message: str
 
     def __str__(self) -> str:

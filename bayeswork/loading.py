@@ -38,7 +38,8 @@ def load(path: str | PathLike[str], *, model: pm.Model | None = None) -> Analysi
     """Open what `analysis.save` wrote. Nothing in the file is ever run.
 
     It shows, plots and reports as it did. To predict, compare or compute anything else that is
-    new, pass the `model` that it was made from, with the same data.
+    new, pass the `model` that it was made from, with the same data; any other raises `ModelError`.
+    A file that is missing, damaged or from a newer bayeswork raises `FileError`.
     """
     analysis = archive.read(path, {kind.__name__: maker_of(kind) for kind in CLASSES})
     if not isinstance(analysis, Analysis):

@@ -44,7 +44,10 @@ def test_a_strong_prior_is_found():
 def test_unequal_variances_part_the_bootstrap_from_wald(power, code):
     x, noise = np.random.default_rng(0).normal(size=(2, 500))
     model = regression(with_intercept(x), x + x**power * noise)
-    assert code in codes(bw.analyze(model, methods=["mle", "bootstrap"], random_seed=0))
+    for groups in (None, np.arange(500) // 2):  # clusters that mean nothing do not take the blame
+        analysis = bw.analyze(model, methods=["mle", "bootstrap"], groups=groups, random_seed=0)
+        assert code in codes(analysis)
+        assert "design_effect" not in codes(analysis)
 
 
 def test_clustered_rows_get_their_own_bootstrap_even_after_saving(tmp_path):
@@ -59,7 +62,6 @@ def test_clustered_rows_get_their_own_bootstrap_even_after_saving(tmp_path):
     assert "too narrow" in analysis.findings[codes(analysis).index("design_effect")].message
     assert not {"methods_differ", "methods_agree", "wrong_variance"} & set(codes(analysis))
     assert "unit: cluster of rows of y" in repr(analysis)
-    assert "design_effect" not in codes(run(groups=np.arange(500)))
 
     path = analysis.save(tmp_path / "analysis.nc")
     assert b"Ann 1" not in path.read_bytes()

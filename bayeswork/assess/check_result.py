@@ -28,6 +28,7 @@ class PredictiveCheck(Displayed):
     kind: str
     #: For a hierarchy, whether the replicates are of the "same" groups or of "new" ones.
     groups: str | None
+    #: The data and the replicates, for ArviZ.
     tree: xr.DataTree
     #: Each observed variable's type: "continuous", "count", "binary" or "categorical".
     responses: dict[str, str]
@@ -41,11 +42,12 @@ class PredictiveCheck(Displayed):
     fit: Fit | None
 
     def summary(self) -> pd.DataFrame:
-        """A row for each statistic.
+        """A row for each variable and statistic.
 
-        `lower` and `upper` hold 95% of the replicates. `p_greater_equal` is the share of
-        replicates at or above the observed value, and `p_greater` the share strictly above: the
-        two differ when there are ties. `mcse` is the Monte Carlo error of those shares.
+        `observed` is the data's value, and `lower` and `upper` hold 95% of the replicates.
+        `p_greater_equal` is the share of replicates at or above the data, and `p_greater` the share
+        strictly above: the two differ when there are ties. A share near 0 or 1 is a misfit. `mcse`
+        is the shares' Monte Carlo error.
         """
         gaps = self.replicated - self.observed
         for column, values in self.realised.items():
@@ -118,6 +120,7 @@ class PredictiveCheck(Displayed):
 
     @property
     def title(self) -> str:
+        """Its kind, and for a hierarchy its groups."""
         return self.kind.capitalize() + (f" ({self.groups} groups)" if self.groups else "")
 
     def _for_loo(self) -> xr.DataTree:

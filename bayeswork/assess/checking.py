@@ -43,12 +43,23 @@ def check(
     """Simulate data sets, and compare their statistics with the data's.
 
     The parameters come from a fit: its posterior, its bootstrap replicates, or its MLE plugged
-    in. A tree from `pm.sample` is accepted with its `model`. Given a model alone, they come from
-    its prior. Given an analysis, all of these are made, side by side.
+    in. A tree from `pm.sample` is accepted with its `model` and any `potentials`. Given a model
+    alone, they come from its prior. Each of these gives a `PredictiveCheck`. An analysis gives
+    `PredictiveChecks`, with all of them side by side.
 
-    `discrepancies` adds statistics of your own, as {name: f(y)} or {name: f(y, parameters)}.
-    `groups` is "same" or "new"; the default is "same" for a posterior, and otherwise "new".
-    By default each draw makes one data set, thinned to as few as 1,000 for large data.
+    - `discrepancies`: statistics of your own, as {name: f(y)} or {name: f(y, parameters)}.
+    - `groups`: "same" simulates a hierarchy's own groups again, and is a posterior's default. "new"
+      draws new effects, so tests their distribution too.
+    - `draws`: how many data sets. By default one for each draw, or 4,000 for an MLE and 2,000 for a
+      prior, but as few as 1,000 for large data.
+
+    The fit has already seen the data, so a statistic that it matches by construction, such as the
+    mean, always passes. Passing does not show that the model is right.
+
+    >>> from bayeswork.models import linear
+    >>> checked = bw.check(bw.mle(linear.build()), random_seed=0)
+    >>> checked.summary().loc[("dist", "maximum"), ["observed", "p_greater"]].round(1).tolist()
+    [120.0, 0.0]
     """
     if groups not in (None, "same", "new"):
         raise ValueError(f"groups must be 'same' or 'new'; got {groups!r}.")

@@ -56,13 +56,21 @@ def compare(
 ) -> Comparison:
     """Say which model should predict new data best. Every criterion is a deviance.
 
-    Each value of `models` is a model, which is fitted by `methods`, or a finished analysis or
-    fit, which is not fitted again. All must be of the same observations; if one is of a function
-    of the response, declare it, as in `transformed={"logged": np.log}`.
+    Each value of `models` is a model, or a finished analysis or fit, which is not fitted again.
+    All must be of the same observations.
 
-    The unit left out is the coarsest of the models' own, or the `groups` labelled row by row.
-    `folds` is "loo" or a number of folds for the MLE's cross-validation; the default is "loo" up
-    to 1,000 units, and 10 beyond.
+    - `methods`: how to fit a model. "mle" gives AIC, AICc, BIC, TIC and cross-validation, and
+      "nuts" or "gibbs" gives WAIC and LOO, from `chains` chains of `draws` draws.
+    - `transformed`: the models that are of a function of the response, as in
+      `{"logged": np.log}`. Their Jacobian is applied.
+    - `groups`: a label for each row, to leave out whole clusters. The default unit is the coarsest
+      of the models' own. Leaving out single rows of a cluster flatters the larger model.
+    - `folds`: "loo" or a number of folds, for the MLE's cross-validation. The default is "loo" up
+      to 1,000 units, and 10 beyond.
+    - `potentials`: as in `bw.mle`, for whichever models have them.
+
+    A lead within two of its standard errors is no lead. The winner's own intervals ignore that it
+    was chosen; `bw.bootstrap` can repeat the choice.
     """
     if not isinstance(models, Mapping) or len(models) < 2:
         raise ValueError("Pass at least two models, as {name: model or analysis}.")
@@ -74,6 +82,9 @@ def compare(
     models = {name: as_pymc(each) for name, each in models.items()}
     models = on_same_rows(models)
     entries = {str(name): _entry(each, potentials) for name, each in models.items()}
+    declared = {name for entry in entries.values() for name in entry.model.roles}
+    if unknown := [name for name in potentials or {} if name not in declared]:
+        raise ModelError(f"potentials names {listed(unknown)}, which no model has.", unknown)
     jacobians = log_jacobians({name: e.model for name, e in entries.items()}, transformed or {})
     rng = np.random.default_rng(seed := as_integer(random_seed))
     sampling = {"draws": draws, "chains": chains, "progressbar": progressbar}

@@ -29,6 +29,7 @@ AVERAGED_DRAWS = 8000
 class Comparison(Displayed):
     """Models side by side. Every criterion is on the deviance scale, where lower is better."""
 
+    #: What `summary()` returns.
     table: pd.DataFrame
     #: What the criteria predict, and what is left out.
     unit: str
@@ -36,6 +37,7 @@ class Comparison(Displayed):
     fits: dict[str, dict[str, Fit]]
     #: The models that are of a function of the response.
     transformed: list[str]
+    #: The verdict, and then each model's own.
     findings: list[Finding]
     #: Each model and its priors, as they print.
     model_texts: dict[str, str]
@@ -45,10 +47,13 @@ class Comparison(Displayed):
     def summary(self) -> pd.DataFrame:
         """A row for each model, in the order given.
 
-        `deviance`, `k` and `n` describe the MLE. Each criterion (`aic`, `aicc`, `bic`, `tic`,
-        `waic`, `loo`, and `cv`, the MLE's cross-validated deviance) has its standard error `se_`,
-        its distance from the best model `d_`, and that distance's standard error `dse_`. `p_` is
-        the effective number of parameters, and `weight_` the model's weight in an average.
+        - `deviance`, `k`, `n`: -2 times the highest log-likelihood, free dimensions, and rows.
+        - `aic`, `aicc`, `bic`: the deviance with each penalty. `tic` does not assume a right model.
+        - `cv`: the MLE's deviance on units left out. `waic`, `loo`: the same for the posterior.
+        - `se_`, `d_`, `dse_` before a criterion: its standard error, its distance from the best
+          model, and that distance's standard error. Judge a distance by `dse_`, not by `se_`.
+        - `p_tic`, `p_waic`, `p_loo`, `p_cv`: effective numbers of parameters.
+        - `weight_aic`, `weight_aicc`, `weight_bic`, `weight_stacking`: weights for averaging.
         """
         return self.table.copy()
 

@@ -37,10 +37,11 @@ def waic(
     latent: Sequence[str] | None = None,
     potentials: Potentials = None,
 ) -> ELPDData:
-    """The widely applicable information criterion, on ArviZ's log scale.
+    """The widely applicable information criterion, as ArviZ's `ELPDData`.
 
-    `-2 * elpd` is on the scale of AIC. `fit` is a posterior fit, or a tree with its `model`. As
-    for AIC, group effects are integrated out and the unit is the group; `latent=[]` keeps rows.
+    `elpd` is on the log scale, where higher is better, and `-2 * elpd` is on the scale of AIC. `p`
+    is the effective number of parameters, and `elpd_i` each unit's part. If `warning` is set, some
+    unit is too influential for WAIC: use `bw.loo`, whose options these are.
     """
     return waic_and_loo(with_units(as_fit(fit, model, potentials), latent), smooth=False).waic
 
@@ -54,10 +55,17 @@ def loo(
     refit: bool = True,
     random_seed: Seed = 0,
 ) -> ELPDData:
-    """Leave-one-out cross-validation by ArviZ's Pareto-smoothed importance sampling.
+    """Leave-one-out cross-validation by Pareto-smoothed importance sampling, as ArviZ's `ELPDData`.
 
-    A unit whose Pareto k is bad is really left out, and the posterior sampled again, for up to 50
-    units; its k is then NaN. With `refit=False` the result is that of `az.loo`.
+    `fit` is a posterior fit, or a tree from `pm.sample` with its `model` and any `potentials`.
+    `elpd` is on the log scale, where higher is better, and `-2 * elpd` is on the scale of AIC.
+
+    As for AIC, group effects are integrated out, so the unit predicted is a new group. `latent`
+    overrides which variables those are: `latent=[]` predicts one more row of a known group.
+
+    A unit whose Pareto k is bad is really left out, and the posterior sampled again from
+    `random_seed`, for up to 50 units; its `pareto_k` is then NaN. `warning` is set if any bad one
+    remains. With `refit=False` the result is that of `az.loo`.
     """
     posterior = with_units(as_fit(fit, model, potentials), latent)
     return waic_and_loo(posterior, rng=np.random.default_rng(random_seed) if refit else None).loo

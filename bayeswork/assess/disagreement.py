@@ -43,10 +43,11 @@ def disagreements(
         findings += _no_mle(errors["mle"], (converged or posteriors)[0])
     if converged:
         findings += prior_findings(converged[0], mle)
-    by_design = _design_effect(fits, scheme)
+    has_scores = isinstance(mle, LikelihoodFit) and UnitScores.apply_to(mle)
+    by_design = _design_effect(fits, scheme, has_scores)
     findings += by_design
     if isinstance(mle, LikelihoodFit):
-        units = UnitScores(mle) if UnitScores.apply_to(mle) else None
+        units = UnitScores(mle) if has_scores else None
         findings += units.influential_unit() if units else []
         # That advises the sandwich, which also takes the rows to be independent.
         findings += units.wrong_variance(fits) if units and not by_design else []
@@ -92,14 +93,18 @@ def _no_mle(error: BayesworkError, posterior: PosteriorFit) -> list[Finding]:
     return [Finding("no_mle", error.variables, message)]
 
 
-def _design_effect(fits: Mapping[str, Fit], scheme: Scheme) -> list[Finding]:
+def _design_effect(fits: Mapping[str, Fit], scheme: Scheme, has_scores: bool) -> list[Finding]:
     """Only the bootstrap was told how the rows were sampled, so only its SEs allow for that."""
     others = [fit for method, fit in fits.items() if method != "bootstrap"]
     if not (scheme.given and "bootstrap" in fits and others):
         return []
     bootstrap, other = fits["bootstrap"], others[0]
     table = other.summary().assign(variable=_owners(other))
-    ratios = (bootstrap.summary()["se"] / table["se"][varies(table)]).dropna()
+    se = bootstrap.summary()["se"]
+    ratios = (se / table["se"][varies(table)]).dropna()
+    if has_scores:  # what the sandwich sees too is a wrong variance, and not the design
+        beyond = (se / other.summary(method="sandwich")["se"])[ratios.index]
+        ratios = ratios[beyond.where(ratios > 1, 1 / beyond) > np.sqrt(DESIGN_RATIO)]
     ratios = ratios[(ratios > DESIGN_RATIO) | (ratios < 1 / DESIGN_RATIO)]
     if ratios.empty:
         return []
@@ -123,7 +128,7 @@ def _design_effect(fits: Mapping[str, Fit], scheme: Scheme) -> list[Finding]:
     figures = listed((f"{ratio:.2f} for {label}" for label, ratio in ratios.items()), 4)
     message = (
         f"The bootstrap was given {listed(scheme.given)} (unit: {bootstrap.unit}), and the ratio "
-        f"of its SE to that from {TITLES[other.method]} is {figures}. {meaning}"
+        f"of its SE to the {TITLES[other.method]} SE is {figures}. {meaning}"
     )
     return [Finding("design_effect", tuple(table.loc[ratios.index, "variable"].unique()), message)]
 
@@ -190,8 +195,8 @@ def _aic_assumptions(
         held = ", since the priors hold them back, so prefer LOO" * (scores.loo.p < fit.k / 2)
         reasons.append(f"LOO counts {scores.loo.p:.1f} effective parameters{held}")
     message = (
-        f"AIC charges for k = {fit.k} parameters, which is right for a large sample and a nearly "
-        f"true model. But {'; and '.join(reasons)}."
+        f"AIC charges for k = {fit.k} parameter{'s' * (fit.k != 1)}, which is right for a large "
+        f"sample and a nearly true model. But {'; and '.join(reasons)}."
     )
     return [Finding("aic_assumptions", (), message)] if reasons else []
 

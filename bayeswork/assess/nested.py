@@ -29,18 +29,23 @@ TIE = 1e-3
 class LikelihoodRatioTest(Displayed):
     """Twice the gain in log-likelihood, and how often chance alone would give as much."""
 
+    #: Twice the alternative's log-likelihood less the null's.
     statistic: float
+    #: How many more parameters the alternative has.
     df: int
+    #: The chi-square's chance of a larger statistic; NaN if the models prove not to be nested.
     p_chi_square: float
-    #: Counts ties and the data themselves, so it is never 0.
+    #: The share of replicates that are as large. It counts the data too, so is never 0.
     p_bootstrap: float
+    #: The Monte Carlo error of `p_bootstrap`.
     mcse: float
     #: The statistic in each data set simulated from the null model.
     replicates: Floats
+
     findings: list[Finding]
 
     def summary(self) -> pd.Series:
-        """The figures above."""
+        """`statistic`, `df`, `p_chi_square`, `p_bootstrap` and `mcse`."""
         names = ["statistic", "df", "p_chi_square", "p_bootstrap", "mcse"]
         return pd.Series({name: getattr(self, name) for name in names})
 
@@ -73,7 +78,11 @@ def lrt(
 
     The chi-square p-value needs a large sample and a null inside the alternative's range. The
     bootstrap's, from `draws` data sets simulated under the null, also holds for a variance of
-    zero and for the number of components in a mixture.
+    zero and for the number of components in a mixture. Both trust the null model, its variance
+    included, and neither allows for having chosen the alternative by looking at the data.
+
+    `executor` is that of `bw.bootstrap`, and `potentials` that of `bw.mle`. For models that are not
+    nested, use `bw.compare`.
     """
     require_count("draws", draws, 2)
     seed = job_seed(random_seed)

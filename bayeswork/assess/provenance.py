@@ -5,8 +5,10 @@ from importlib.metadata import version
 from typing import Any
 
 import numpy as np
+import pymc as pm
 
 from bayeswork.graph.compiled import as_pymc
+from bayeswork.graph.printing import model_text
 from bayeswork.methods.options import Seed
 
 LIBRARIES = ("bayeswork", "pymc", "bambi", "arviz", "jax", "blackjax", "numpy")
@@ -25,9 +27,8 @@ def as_integer(seed: Seed) -> int:
 
 def text_of(model: Any) -> str:
     """A model and its priors, as they print. An analysis has its own, and a bare fit has none."""
-    if hasattr(model := as_pymc(model), "str_repr"):
-        return str(model.str_repr()).replace("Data(<shared>)", "Data")
-    return getattr(model, "model_text", "")
+    model = as_pymc(model)
+    return model_text(model) if isinstance(model, pm.Model) else getattr(model, "model_text", "")
 
 
 def library_versions() -> dict[str, str]:

@@ -30,6 +30,7 @@ LEVEL = 1.5
 class Race(Displayed):
     """The two samplers side by side. It is plain data, and needs no model."""
 
+    #: What `summary()` returns.
     table: pd.DataFrame
     #: Each sampler's draws.
     trees: dict[str, xr.DataTree]
@@ -37,6 +38,7 @@ class Race(Displayed):
     seconds: dict[str, float]
     #: The variables of each Gibbs step, in the order of the sweep.
     blocks: list[list[str]]
+    #: Both samplers' own.
     findings: list[Finding]
 
     def summary(self) -> pd.DataFrame:
@@ -136,7 +138,8 @@ def race(
     """Race the samplers: `race(model, conditionals=None)`, or `race(nuts_fit, gibbs_fit)`.
 
     Given a model, `options` such as `draws` and `chains` go to both samplers. Each is timed over
-    its warm-up and its draws, without compiling.
+    its warm-up and its draws, without compiling. The timings are of one run on this machine, so a
+    ratio under 1.5 counts as level. Raises `ModelError` if Gibbs would only repeat NUTS.
     """
     if isinstance(first, PosteriorFit) or isinstance(second, PosteriorFit):
         fits = {each.method: each for each in (first, second) if isinstance(each, PosteriorFit)}

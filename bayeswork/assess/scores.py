@@ -82,10 +82,11 @@ class UnitScores:
             if np.isfinite(ratio := fit.summary()["se"].get(label, np.nan) / wald[label])
         ]
         worst = (f"{ratios[i]:.2f} times the Wald SE for {self._labels[i]}" for i in order)
+        whose = "the ratio" if len(order) == 1 else f"for {label} the ratio"
         message = (
             "The data do not vary as the model says. The sandwich SE, which measures how they do "
             f"vary, is {listed(worst, 3)}"
-            f"{f' (for {label} the ratio is {listed(witnesses)})' if witnesses else ''}. Wald and "
+            f"{f' ({whose} is {listed(witnesses)})' if witnesses else ''}. Wald and "
             "posterior intervals trust the model's variance, so here they are too "
             f"{'narrow' if ratios[order[0]] > 1 else 'wide'}. Read the cases bootstrap or the "
             "sandwich, or mend the model: let the spread vary, or allow heavier tails."

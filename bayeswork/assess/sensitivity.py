@@ -5,6 +5,7 @@ from contextlib import suppress
 import numpy as np
 from arviz_stats.base import array_stats
 
+from bayeswork.assess.simulation import known_latent
 from bayeswork.errors import Finding, ModelError, listed
 from bayeswork.graph.prior import log_prior
 from bayeswork.numerics.batching import map_draws
@@ -19,9 +20,7 @@ POWERS = 0.99, 1.01
 def prior_findings(posterior: Fit, mle: Fit | None) -> list[Finding]:
     """The distribution of a group's effect is part of the likelihood, so is not scaled."""
     model, draws = posterior.source.model, dict(posterior.source.draws)
-    names = list(model.space.values)
-    with suppress(ModelError):  # a Potential of unknown role
-        names = [name for name in names if name not in model.latent]
+    names = [name for name in model.space.values if name not in known_latent(model)]
     if not names:
         return []
     density = map_draws(log_prior(model, names), draws, model.space.size)

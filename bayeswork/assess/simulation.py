@@ -24,11 +24,17 @@ def simulate(
     return model.simulator.draw(rng, arguments, count_of(own))
 
 
+def known_latent(model: CompiledModel) -> list[str]:
+    """The latent variables not yet integrated out. A Potential of unknown role hides them all."""
+    try:
+        return model.latent
+    except ModelError:
+        return []
+
+
 def group_effects(model: CompiledModel) -> list[str]:
     """The continuous latent variables, whether or not they have been integrated out."""
-    latent = list(model.integrated)
-    with suppress(ModelError):  # a Potential of unknown role leaves nothing known to be latent
-        latent = latent or model.latent
+    latent = list(model.integrated) or known_latent(model)
     return [name for name in latent if model.snapshot.values[name].dtype == "float64"]
 
 
@@ -43,8 +49,7 @@ def for_groups(
     hidden = [
         name for name in snapshot.free if name not in model.space.values and name not in effects
     ]
-    with suppress(ModelError):
-        hidden += [name for name in model.space.discrete if name in model.latent]
+    hidden += [name for name in model.space.discrete if name in known_latent(model)]
     if groups == "new":
         return model.without([*hidden, *effects]), draws
     if effects and isinstance(model, MarginalModel) and not model.has_labels:

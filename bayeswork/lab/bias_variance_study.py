@@ -25,9 +25,16 @@ JOBS, CURVES, BINS = 40, 30, 20
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class BiasVariance(study.Study):
-    """`dataset` has the overall figures by `model`, and `along` the same at each `point`."""
+    """Each model's expected squared error, in parts. `dataset` has the dim `model`.
 
+    `bias2`, `variance` and `noise` add up to `total`. `bias2` is corrected for the simulation's own
+    noise, so can fall just below zero. `test_error` is measured on separate test sets, as a check
+    on `total`. `failed` counts the data sets with no prediction.
+    """
+
+    #: The parts at each `point`, the `true_mean`, the `fitted_mean`, and some single `curves`.
     along: xr.Dataset
+    #: The rows in each data set, and the column that was predicted.
     n: int
     response: str
     #: The covariate by which the points are sorted.
@@ -72,10 +79,16 @@ def bias_variance(
 ) -> BiasVariance:
     """Fit each of `models` to data sets from `truth`, and compare the fitted means with the true.
 
-    A model may also be a scikit-learn-style estimator, or `Bagged(model)`. A truth that is a
-    function needs `mean(data)`, the true mean in each row. Fixed covariates are scored at their
-    own rows, and random ones at about `points` fresh rows, which are sorted by the covariate `x`.
-    `test_error` is measured on separate test sets, as a check on the `total` of the three parts.
+    `models` is one model, a list or a dict. Each is as in `coverage`, or is a scikit-learn-style
+    estimator, or `Bagged(model)`.
+
+    - `mean`: a function from data to the true mean in each row. A `Truth` knows its own.
+    - `response`: the column to predict, if it is not "y" or the `Truth`'s observed variable.
+    - `points`: about how many fresh rows to score at, if the covariates are random. Fixed ones are
+      scored at their own rows.
+    - `x`: the covariate by which the points are sorted and plotted; by default, the first.
+
+    The other options are those of `coverage`.
     """
     models, truth = by_name(models), as_truth(truth)
     require_count("points", points, 1)

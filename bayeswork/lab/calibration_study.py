@@ -43,7 +43,12 @@ LOGLIK = "log likelihood"
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Calibration(study.Study):
-    """`dataset` has the dims (sampler, parameter)."""
+    """Where the true values fell among each sampler's draws. The dims are (sampler, parameter).
+
+    `mean_rank` should be near 0.5, and `coverage_90`, the share of 90% intervals that held the
+    truth, near 0.9. `p_value` is from ArviZ's test of uniform ranks, and `rejected` its verdict at
+    1% over all the quantities together. `failed` counts the data sets with no draws.
+    """
 
     #: Each data set's ranks, scaled to lie between 0 and 1; NaN where the sampler failed.
     ranks: xr.DataArray
@@ -106,9 +111,14 @@ def calibration(
 ) -> Calibration:
     """Test whether samplers draw from the model's posterior, on data sets from its own prior.
 
-    A method is "nuts", "gibbs", or, in a dict, your own function. That takes any of `model`, `data`
-    and `rng` by name, and returns a fit, a tree, or a dict of the free variables' draws. The
-    log-likelihood is ranked too, since a sampler that ignored the data would pass without it.
+    A method is "nuts", "gibbs" with any `conditionals`, or, in a dict, your own function. That
+    takes any of `model`, `data` and `rng` by name, and returns a fit, a tree, or a dict of the free
+    variables' draws. On each of `simulations` data sets, a chain of `draws` is thinned to about
+    100, and the true values of `var_names` are ranked among them. The log-likelihood is ranked too,
+    since a sampler that ignored the data would pass without it.
+
+    It tests the sampler, and says nothing of whether the model suits your data. The priors must be
+    proper and not very wide. `executor` and `checkpoint` are those of `coverage`.
     """
     listing = [methods] if isinstance(methods, str) else methods
     samplers = dict(listing) if isinstance(listing, Mapping) else {each: each for each in listing}

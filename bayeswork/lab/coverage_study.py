@@ -33,11 +33,18 @@ PICTURED = 200
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Coverage(study.Study):
-    """`dataset` has the dims (parameter, interval), and `runs` each data set's own answers."""
+    """How each method's intervals did. `dataset` has the dims (parameter, interval).
 
+    `coverage` is the share of intervals that held the truth, and `width` their mean length. `bias`,
+    `rmse` and `sd` describe the estimates. `se` is the mean standard error that the method claimed,
+    which should be near `sd`. `failed` counts the data sets with no interval.
+    """
+
+    #: Each data set's own `estimate`, `se`, `lower` and `upper`, and the `true` values.
     runs: xr.Dataset
     #: The quantiles of each method's distribution, less its estimate, for the first data sets.
     spreads: xr.DataArray
+    #: The intervals' nominal level, and the rows in each data set.
     prob: float
     n: int
     #: What the intervals were meant to hold, in words.
@@ -88,12 +95,21 @@ def coverage(
 ) -> Coverage:
     """Count how often each of `methods` covers, when `model` is fitted to data from `truth`.
 
-    The default truth is the model itself at its MLE. The intervals should hold `true_values`; by
-    default a model truth's values of the same names, or, for a truth that is a function, the
-    values that bring the model closest to it. `draws` is each bootstrap's and posterior's length.
+    `model` is a PyMC model, a formula, or a function from data to a model. `truth` is a `Truth`, or
+    a function `(rng, n)` that returns data; by default, the model itself at its MLE. There are
+    `simulations` data sets of `n` rows, and each interval is meant to hold `prob`.
 
-    "bootstrap" is the percentile interval of the cases bootstrap, and "basic", "normal", "bca" and
-    "studentized" are its others. "parametric" is the parametric bootstrap's percentile interval.
+    - `methods`: "wald", "profile" and "sandwich" are the MLE's. "bootstrap" is the cases
+      bootstrap's percentile interval, and "basic", "normal", "bca" and "studentized" are its
+      others. "parametric" is that bootstrap's percentile interval, and "posterior" is equal-tailed.
+    - `draws`: the length of each bootstrap and each posterior.
+    - `true_values`: what the intervals should hold. By default a `Truth`'s values of the same names
+      or, for a function, the values that bring the model closest to it.
+    - `var_names`, `latent`, `potentials`: as in `bw.mle`. `executor`: as in `bw.bootstrap`.
+    - `rebuild`: call a model's function for every data set, even if it seems to pass them through.
+    - `checkpoint`: a file that keeps finished work, from which the same call resumes.
+
+    A data set with no interval is counted in `failed` and left out, which can flatter a method.
     """
     methods = list(dict.fromkeys([methods] if isinstance(methods, str) else methods))
     if not methods or not set(methods) <= set(METHODS):

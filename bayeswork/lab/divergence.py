@@ -32,6 +32,7 @@ class Information:
     value: float
     #: A Monte Carlo standard error, or an estimate of the error of a sum or a quadrature.
     error: float
+    #: "sum", "quadrature" or "monte carlo".
     method: str
     #: For an array of distributions, or a model's rows, each one's own. `value` is their mean.
     pointwise: xr.DataArray
@@ -46,12 +47,15 @@ class Information:
 def kl_divergence(
     p: Any, q: Any, *, method: str | None = None, draws: int = 20_000, random_seed: Seed = None
 ) -> Information:
-    """KL(p ‖ q) = E_p[log p - log q]: what is lost by using `q` when `p` is true.
+    """KL(p ‖ q) = E_p[log p - log q]: what is lost by using `q` when `p` is true. Order matters.
 
     Each is a distribution such as `pm.Normal.dist(0, 1)`, a `Truth`, or an MLE fit, which stands
     for its model at the estimate. For models it is the mean over the rows, at q's covariates. It is
     infinite if p can produce what q cannot. `method` is "sum", "quadrature" or "monte carlo", which
-    takes `draws`; by default, the exact one wherever it applies.
+    takes `draws` and `random_seed`; by default, the exact one wherever it applies.
+
+    >>> round(bw.lab.kl_divergence(pm.Normal.dist(0, 1), pm.Normal.dist(1, 1)).value, 6)
+    0.5
     """
     return _information(p, q, True, method, draws, random_seed)
 

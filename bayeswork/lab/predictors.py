@@ -31,7 +31,7 @@ type Predictions = list[tuple[Floats, Floats] | str]
 
 @dataclass(frozen=True)
 class Bagged:
-    """A model or an estimator whose prediction is the average of its fits to `draws` resamples."""
+    """For `bias_variance`: a model or an estimator, averaged over its fits to `draws` resamples."""
 
     model: Any
     draws: int = 50

@@ -58,12 +58,17 @@ def bag(
 ) -> Any:
     """Average the fits to `draws` resamples, which steadies a fit that jumps with the data.
 
-    `model` is whatever `bw.bootstrap` takes, with its options, or else a scikit-learn-style
-    estimator followed by `X` and `y`. `loss` scores the out-of-bag predictions: "squared",
-    "absolute", "misclassified", or a function of (y, predicted) with a value for each row.
+    It helps a tree or a choice among models, and leaves a linear fit as it was.
 
-    `posterior=True` pools the posteriors of the resamples instead (BayesBag). Its intervals hold
-    when the model is wrong, at the price of being about 1.4 times too wide when it is right.
+    - Whatever `bw.bootstrap` takes, with its options, gives a `BaggedFit`.
+    - A scikit-learn-style estimator, followed by `X` and `y`, gives a `BaggedEstimator`.
+    - A model with `posterior=True` gives a `BaggedPosterior`, the resamples' posteriors pooled
+      (BayesBag). Its intervals hold when the model is wrong, at the price of being about 1.4 times
+      too wide when it is right.
+
+    `loss` scores the out-of-bag predictions: "squared", "absolute", "misclassified" (a classifier's
+    default), or a function of (y, predicted) with a value for each row. `kind`, `strata`, `groups`,
+    `block` and `executor` are those of `bw.bootstrap`; an estimator's kind is always "cases".
     """
     require_count("draws", draws, 2)
     scheme = Scheme(kind, strata, groups, block)

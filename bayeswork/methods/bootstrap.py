@@ -44,20 +44,35 @@ def bootstrap(
 ) -> BootstrapFit:
     """Refit the MLE to `draws` replicate data sets.
 
-    `kind="cases"` resamples rows, or whole groups where an effect ties rows together, so it stays
-    valid when the model's variance is wrong. It can draw within `strata`, draw whole `groups`, or
-    draw runs of `block` rows. "bayesian" weights the same units smoothly. "parametric" simulates
-    from the fitted model, so it trusts the model but needs no independent units. "residual" and
-    "wild" keep the covariates, and deal out the residuals again or flip their signs. The default
-    is "cases" where there are units, and otherwise "parametric".
+    `kind` says how a replicate is made. The default is "cases" where the model has independent
+    units, and otherwise "parametric".
 
-    To carry the uncertainty of a choice, pass {name: model} and the criterion to `select` by, or
-    pass a function that builds a model from `data`. Either is done again in each replicate.
+    - "cases" resamples rows, or whole groups where an effect ties rows together. It stays valid
+      when the model's variance is wrong, but its intervals are short in small samples.
+    - "bayesian" weights the same units smoothly, so a rare level is never lost.
+    - "parametric" simulates from the fitted model. It needs no independent units, and is only as
+      right as the model.
+    - "residual" keeps the covariates and deals out the residuals again, so needs equal variances.
+    - "wild" flips each residual's sign. It allows any variances, but says nothing of a scale.
+
+    Say how the rows were sampled, or they are taken to be independent. `strata` draws within each
+    label, and `groups` draws whole clusters. Each is a label for each row, or the name of a
+    `pm.Data` or a formula's column. `block` draws runs of that many rows, for a series.
+
+    To carry the uncertainty of a choice, pass {name: model} and the criterion to `select` by
+    ("aic", the default, "aicc" or "bic"), or pass a function that builds a model from `data`.
+    Either is done again in each replicate.
 
     `statistic` is a function of a dict of the estimates, and is reported beside them. `executor`
-    is a `concurrent.futures` executor or a Dask client. The rest are the options of `bw.mle`.
+    is a `concurrent.futures` executor or a Dask client; one `random_seed` gives the same replicates
+    on any. The rest are the options of `bw.mle`.
 
     Each replicate is converged to 1e-3 of a standard error, or else counted in `fit.failed`.
+
+    >>> from bayeswork.models import linear
+    >>> fit = bw.bootstrap(linear.build(), random_seed=0)
+    >>> fit.summary().loc["beta[speed]", ["se", "lower", "upper"]].round(1).tolist()
+    [0.4, 3.1, 4.7]
     """
     if statistic is not None and not callable(statistic):
         raise ValueError(f"statistic must be a function of the estimates; got {statistic!r}.")

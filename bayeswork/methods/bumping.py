@@ -61,8 +61,11 @@ def bump(
 ) -> Any:
     """Fit the data and `draws` resamples, and keep the fit with the least `loss` on the data.
 
-    `model` is a PyMC model, or a scikit-learn-style estimator followed by `X` and `y`. The
-    options are those of `bw.bag`.
+    A PyMC model gives a `BumpedFit`, and a scikit-learn-style estimator, followed by `X` and `y`, a
+    `BumpedEstimator`. The options are those of `bw.bag`.
+
+    It gains only where the fit is a local optimum, as a greedy tree's is, or where `loss` is not
+    the one that was fitted. The winner's loss flatters it, so judge it on other data.
     """
     require_count("draws", draws, 2)
     scheme = Scheme(kind, strata, groups, block)

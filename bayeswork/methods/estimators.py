@@ -27,11 +27,13 @@ FITS_IN_A_JOB = 8
 class BaggedEstimator(Displayed):
     """The average of an estimator's fits to resamples."""
 
+    #: The fit to each resample.
     estimators: list[Any]
     #: For a classifier, every class in the original data; otherwise None.
     classes: Any
     #: Each row's mean loss when predicted by only the fits that did not see it.
     oob_error: float
+
     findings: list[Finding]
 
     def predict(self, X: Any) -> Any:
@@ -58,10 +60,13 @@ class BaggedEstimator(Displayed):
 class BumpedEstimator(Displayed, Chosen):
     """The one fit, of the original and those to resamples, that does best on the original data."""
 
+    #: The chosen fit.
     estimator: Any
+
     findings: list[Finding]
 
     def predict(self, X: Any) -> Any:
+        """The chosen fit's prediction."""
         return self.estimator.predict(X)
 
     def _page(self) -> Page:

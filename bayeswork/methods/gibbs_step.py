@@ -22,8 +22,9 @@ from bayeswork.methods.verification import verify
 class GibbsStep(BlockedStep):
     """Redraws a variable, or a tuple of them, from a conditional written as for `bw.gibbs`.
 
-    Make it inside the model, or pass `model=`. The conditional is checked at once. It works on the
-    natural scale, and PyMC gives the other variables its usual steps:
+    Make it inside the model, or pass `model=`. The conditional is checked at once, and a wrong one
+    raises `ConditionalError`. It works on the natural scale, and PyMC gives the other variables its
+    usual steps. `pm.sample` seeds each chain, so `rng` matters only if you call `step` yourself.
 
         with model:
             tree = pm.sample(step=[bw.GibbsStep("variance", conditional)])

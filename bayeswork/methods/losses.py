@@ -28,10 +28,12 @@ class Chosen:
 
     @property
     def loss(self) -> float:
+        """The chosen fit's total loss on the original data."""
         return float(np.nanmin(self.losses))
 
     @property
     def original_loss(self) -> float:
+        """The same for the fit to the original data."""
         return float(self.losses[0])
 
 

@@ -36,13 +36,29 @@ def mle(
 ) -> LikelihoodFit:
     """Fit a model by maximum likelihood.
 
-    The priors' densities are left out, and their supports are kept as the parameter space. Group
-    effects and discrete labels are integrated out; `latent` overrides which variables those are,
-    and `quadrature_nodes=1` asks for Laplace's approximation in place of quadrature. `weights`
-    says how many times each row occurred. `draws` and `random_seed` affect only `fit.tree`, a
-    sample of the normal approximation.
+    The priors' densities are left out, and their supports are kept as the parameter space. The
+    standard errors come from the curvature at the maximum, so they trust the model and a large
+    sample; `fit.interval` has alternatives that do not.
+
+    - `weights`: how many times each row occurred. They are counts, not survey weights.
+    - `latent`: the variables to integrate out. By default, group effects and discrete labels.
+    - `quadrature_nodes`: nodes for each effect in that integral. 1 is Laplace's approximation,
+      which is quick, but biased for small groups of binary rows.
+    - `draws`, `random_seed`: the size and seed of `fit.tree`, a sample of the normal approximation.
+      They affect no estimate.
+    - `var_names`: what to report. By default, the parameters and every Deterministic that does not
+      have a value for each row.
+    - `initvals`: where to start the search, as {name: value}.
+    - `potentials`: whether each `pm.Potential` is part of the "likelihood" or of the "prior".
 
     Raises `EstimationError` if there is no maximum: separation, collinearity, a perfect fit.
+
+    >>> from bayeswork.models import linear
+    >>> fit = bw.mle(linear.build())
+    >>> fit.summary().loc["beta[speed]"].round(2).to_dict()
+    {'estimate': 3.93, 'se': 0.41, 'lower': 3.13, 'upper': 4.73}
+    >>> round(fit.aic, 2)
+    419.16
     """
     require_count("draws", draws, 1)
     reading, maximum = maximise_likelihood(

@@ -82,7 +82,9 @@ def units_of_table(
     of_row = np.arange(count) if groups is None else codes("groups", groups)
     stratum = np.zeros(count, int) if strata is None else codes("strata", strata)
     require_nested(of_row, stratum, "strata splits a group.")
-    return _stratified(of_row, stratum), f"{'row' if groups is None else 'cluster'} of the data"
+    within = "" if strata is None else f", within {stratum.max() + 1} strata"
+    unit = f"{'row' if groups is None else 'cluster'} of the data{within}"
+    return _stratified(of_row, stratum), unit
 
 
 def _stratified(of_row: Indices, stratum: Indices, occurrences: Floats | None = None) -> Units:

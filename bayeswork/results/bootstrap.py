@@ -36,9 +36,22 @@ class BootstrapExtras(Protocol):
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class BootstrapFit(Fit):
-    """A bootstrap. `estimate` is the MLE. The tree holds the replicates, with NaN for any gaps."""
+    """A bootstrap. `estimate` is the MLE, and `se` the replicates' standard deviation.
 
+    The tree holds the replicates, with NaN for any gaps. Of the intervals:
+
+    - "percentile" takes the replicates' quantiles, and is always in the parameter's range.
+    - "basic" reflects those about the estimate, and "normal" is the estimate, less its bias,
+      ± z SE. Both can leave the range.
+    - "bca" corrects the quantiles for bias and skew. It is the best general choice, but wants
+      more draws.
+    - "studentized" takes the quantiles of each replicate's t ratio. It is best for a location, and
+      erratic in small samples.
+    """
+
+    #: How the replicates were made, such as "cases".
     kind: str
+    #: How many were made, failures included.
     draws: int
     #: How many replicates had no whole estimate, by cause.
     failures: dict[str, int]
@@ -67,7 +80,7 @@ class BootstrapFit(Fit):
         return limits.copy(data=errors)
 
     def summary(self, prob: float = 0.95, method: str | None = None) -> pd.DataFrame:
-        """Adds `bias`, and the limits' Monte Carlo errors `mcse_lower` and `mcse_upper`."""
+        """The columns of `Fit.summary`, `bias`, and the limits' `mcse_lower` and `mcse_upper`."""
         errors = self.mcse(prob, method)
         more = {f"mcse_{side}": errors.sel(ci_bound=side, drop=True) for side in ("lower", "upper")}
         more = tables.element_table({"bias": self.bias, **more})

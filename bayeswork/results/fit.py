@@ -20,17 +20,18 @@ from bayeswork.source import Source
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Fit(Displayed):
-    """One method's answer for one model.
+    """One method's answer for one model."""
 
-    `estimate` and `se` use the model's own names, dims and coords, on the natural scale. `tree`
-    holds draws in its `posterior` group, for ArviZ. `unit` is what counts as one observation.
-    """
-
+    #: Which method made it, such as "mle" or "nuts".
     method: str
+    #: Under the model's own names, dims and coords, on the natural scale. NaN where undefined.
     estimate: xr.Dataset
     se: xr.Dataset
+    #: For ArviZ: the draws in `posterior`, whatever the method, and `observed_data`.
     tree: xr.DataTree
+    #: What to know before trusting it.
     findings: list[Finding]
+    #: What counts as one observation, in words.
     unit: str
     source: Source
 
@@ -38,7 +39,10 @@ class Fit(Displayed):
     INTERVALS: ClassVar[tuple[str, ...]]
 
     def interval(self, prob: float = 0.95, method: str | None = None) -> xr.Dataset:
-        """Interval limits, along the dim `ci_bound`. A limit that is undefined is NaN."""
+        """Limits that hold `prob`, along the dim `ci_bound`. A limit that is undefined is NaN.
+
+        `method` is one of the fit's `INTERVALS`; by default, the first.
+        """
         tails(prob)  # rejects a probability such as 95
         method = self.INTERVALS[0] if method is None else method
         if method not in self.INTERVALS:
@@ -72,11 +76,12 @@ class Fit(Displayed):
         groups: str = "same",
         random_seed: Any = None,
     ) -> Prediction:
-        """The mean response and a new observation at each row of `data`, with their bands.
+        """The mean response and a new observation at each row of `data`, with their `prob` bands.
 
         `data` is a dict or DataFrame of new values for the model's `pm.Data`, or the same model
-        built at other inputs; by default, the original rows. With `groups="new"`, the mean is a
-        typical group's, and the new observation comes from a group not yet seen.
+        built at other inputs; by default, the original rows. `response` picks one of several
+        observed variables. With `groups="new"`, the mean is a typical group's, and the new
+        observation comes from a group not yet seen.
         """
         tails(prob)
         rng = np.random.default_rng(random_seed)
@@ -85,7 +90,10 @@ class Fit(Displayed):
         return predict(self.source, self.method, forecaster, prob)
 
     def plot(self, var_names: Sequence[str] | None = None, **options: Any) -> Any:
-        """ArviZ's density plot of the draws. Returns its `PlotCollection`."""
+        """ArviZ's density plot of the draws of `var_names`. Returns its `PlotCollection`.
+
+        `kind="forest"` draws the intervals alone. Other options are those of `Analysis.plot`.
+        """
         from bayeswork.present import plots  # matplotlib is slow to import
 
         return plots.overlay({self.method: self.tree}, var_names=var_names, **options)

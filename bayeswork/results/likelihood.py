@@ -29,8 +29,11 @@ class LikelihoodExtras(Protocol):
 class LikelihoodFit(Fit):
     """A maximum likelihood fit. Its tree holds draws from the normal approximation."""
 
+    #: The highest log-likelihood, with all its constants.
     loglik: float
+    #: The number of free dimensions, leaving out latent variables.
     k: int
+    #: The number of observed rows.
     n: int
     #: The covariance of the free variables' elements, on the natural scale.
     cov: pd.DataFrame
@@ -49,18 +52,24 @@ class LikelihoodFit(Fit):
     def interval(
         self, prob: float = 0.95, method: str | None = None, *, cluster: ArrayLike | None = None
     ) -> xr.Dataset:
-        """Interval limits, along the dim `ci_bound`. A limit that is undefined is NaN.
+        """Limits that hold `prob`, along the dim `ci_bound`. A limit that is undefined is NaN.
 
-        "wald" trusts the model and a large sample. "profile" follows the likelihood's own shape.
-        "sandwich" holds when the model's variance is wrong and, given a `cluster` label for each
-        row, when rows are correlated within clusters.
+        - "wald" trusts the model and a large sample. It is symmetric on the log or logit scale of a
+          bounded quantity, so stays in its range.
+        - "profile" follows the likelihood's own shape, so suits a skewed one or an edge.
+        - "sandwich" holds when the model's variance is wrong, but is short in small samples. Given
+          `cluster`, labels as for the bootstrap's `groups`, it also allows rows to be correlated
+          within clusters; that wants about 30 clusters or more.
         """
         return Fit.interval(self._with_se_of(method, cluster), prob, method)
 
     def summary(
         self, prob: float = 0.95, method: str | None = None, *, cluster: ArrayLike | None = None
     ) -> pd.DataFrame:
-        """A row for each element. With `method="sandwich"`, `se` is the sandwich's too."""
+        """A row for each element: `estimate`, `se`, and the interval's `lower` and `upper`.
+
+        `se` is Wald's, except with `method="sandwich"`.
+        """
         fit = self._with_se_of(method, cluster)
         return Fit.summary(fit, prob, "wald" if method == "sandwich" else method)
 
@@ -80,7 +89,11 @@ class LikelihoodFit(Fit):
         return self.around.responsibilities()
 
     def profile(self, var_names: Sequence[str] | str | None = None) -> pd.DataFrame:
-        """The `profile` deviance at each `value` of each parameter, and its `quadratic`."""
+        """Rows along each parameter's 99% interval.
+
+        At each `value`, `profile` is twice the fall in the log-likelihood, with the other
+        parameters fitted again. `quadratic` is what the standard error alone would predict.
+        """
         return (self if var_names is None else self.with_variables(var_names)).around.profiles()
 
     def plot_profile(self, var_names: Sequence[str] | str | None = None, **options: Any) -> Any:

@@ -16,12 +16,17 @@ from bayeswork.results.fit import Fit
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class PosteriorFit(Fit):
-    """Draws from the posterior. `estimate` and `se` are its mean and standard deviation."""
+    """Draws from the posterior. `estimate` and `se` are its mean and standard deviation.
+
+    "eti" is the equal-tailed interval. "hdi" is the shortest, which changes with the parameter's
+    scale and is noisier. `summary()` also has a column for each of the `diagnostics`.
+    """
 
     #: Computes `diagnostics`, which for a Deterministic with many rows is slow and rarely wanted.
     diagnose: Callable[[], dict[str, xr.Dataset]]
     #: How each variable was updated.
     steps: dict[str, str]
+    #: How many NUTS transitions diverged. Any at all may mean that a region was missed.
     divergences: int = 0
     #: For Gibbs, the variables of each step, in the order of the sweep.
     blocks: list[list[str]] = field(default_factory=list)
@@ -33,7 +38,12 @@ class PosteriorFit(Fit):
 
     @cached_property
     def diagnostics(self) -> dict[str, xr.Dataset]:
-        """ArviZ's `mcse_mean`, `ess_bulk`, `ess_tail` and `r_hat`."""
+        """ArviZ's measures of how far the chains can be trusted.
+
+        `mcse_mean` is the mean's Monte Carlo error. `ess_bulk` and `ess_tail` count effective
+        draws, for the centre and the limits, and should pass 400. `r_hat` compares the chains, and
+        should be at most 1.01.
+        """
         return self.diagnose()
 
     def headline(self) -> str:
