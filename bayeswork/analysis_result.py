@@ -17,7 +17,7 @@ from bayeswork.errors import Finding, ModelError
 from bayeswork.methods.resampling import DESIGN
 from bayeswork.prediction import Prediction
 from bayeswork.present import tables
-from bayeswork.present.aligned import aligned_trees
+from bayeswork.present.aligned import aligned
 from bayeswork.present.content import CheckContent, Curve, Effect, RaceContent, ReportContent
 from bayeswork.present.display import Displayed, Page
 from bayeswork.results import Fit, PosteriorFit
@@ -76,7 +76,8 @@ class Analysis(Displayed):
     def trees(self) -> dict[str, xr.DataTree]:
         """The methods' draws, thinned to one shape: ArviZ draws unequal trees as blank plots.
 
-        Draws are NaN wherever a method has no interval, so that none is drawn.
+        Draws are NaN wherever a method has no interval, so that none is drawn. The MLE's lie at
+        the exact quantiles of its normal approximation, so that its curve is smooth.
         """
         posteriors = {
             method: fit.tree["posterior"]
@@ -84,7 +85,10 @@ class Analysis(Displayed):
             .where(fit.interval().notnull().all("ci_bound"))
             for method, fit in self.fits.items()
         }
-        return aligned_trees(posteriors)
+        return {
+            method: xr.DataTree.from_dict({"posterior": self.fits[method]._to_plot(draws)})
+            for method, draws in aligned(posteriors).items()
+        }
 
     @cached_property
     def race(self) -> Race | None:

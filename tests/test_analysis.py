@@ -73,6 +73,16 @@ def test_clustered_rows_get_their_own_bootstrap_even_after_saving(tmp_path):
         run(block=5, methods=["mle"])
 
 
+def test_the_mle_is_drawn_with_the_interval_of_its_table():
+    analysis = bw.analyze(linear.build(), methods=["mle", "bootstrap"], random_seed=0)
+    fit, drawn = analysis.fits["mle"], analysis.trees["mle"]["posterior"].to_dataset()
+    for name, limits in fit.interval().items():
+        found = drawn[name].quantile([0.025, 0.975], ["chain", "draw"], method="hazen")
+        np.testing.assert_allclose(found.T, limits, rtol=1e-4)
+    slope = fit.cov.iloc[0, 1] / fit.cov.iloc[0, 0]
+    assert np.polyfit(*drawn["beta"][0].T, 1)[0] == pytest.approx(slope, rel=0.03)
+
+
 def test_the_recorded_seed_repeats_a_method_whatever_ran_beside_it():
     model = linear.build()
     first = bw.analyze(model, methods=["mle", "bootstrap"])

@@ -1,12 +1,10 @@
 """Whether the prior moves the posterior, by power-scaling it (Kallioinen and others, 2024)."""
 
-from contextlib import suppress
-
 import numpy as np
 from arviz_stats.base import array_stats
 
 from bayeswork.assess.simulation import known_latent
-from bayeswork.errors import Finding, ModelError, listed
+from bayeswork.errors import Finding, listed
 from bayeswork.graph.prior import log_prior
 from bayeswork.numerics.batching import map_draws
 from bayeswork.present.tables import element_labels, number

@@ -1,6 +1,5 @@
 """New responses from a fit."""
 
-from contextlib import suppress
 from typing import Any
 
 import numpy as np

@@ -55,7 +55,8 @@ class BiasVariance(study.Study):
         title = (
             f"Squared error of {self.response}, over {self.simulations:,} data sets of n = {self.n}"
         )
-        columns = ["bias2", "variance", "noise", "total", "test_error", "failed"]
+        columns = ["bias2", "variance", "noise", "total", "test_error"]
+        columns += ["failed"] if self.dataset["failed"].any() else []
         return Page([(title, study.shown(self.summary(), columns))], self.findings)
 
 

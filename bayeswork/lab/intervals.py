@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 from jax.tree_util import Partial
-from scipy.special import ndtri
 
 from bayeswork.errors import EstimationError
 from bayeswork.graph.compiled import CompiledModel, read
@@ -32,13 +31,11 @@ from bayeswork.methods.resampling import (
 from bayeswork.numerics import bootstrap_intervals
 from bayeswork.numerics.batching import Floats, map_draws
 from bayeswork.numerics.intervals import (
-    from_link,
-    link_slope,
     quantile_limits,
     quantiles,
-    to_link,
     wald_limits,
 )
+from bayeswork.results.likelihood import wald_quantiles
 
 METHODS = (
     *("wald", "profile", "sandwich", "bootstrap", "basic", "normal", "bca", "studentized"),
@@ -109,7 +106,7 @@ class AroundFit:
             is_wald = method == "wald"
             se = around.se if is_wald else flat(around.sandwich_se(None))
             limits = wald_limits(estimate, se, around.support[0], around.support[1], prob)
-            return Answer(estimate, se, limits, lambda: self._normal_on_link(se))
+            return Answer(estimate, se, limits, lambda: self._wald_quantiles(se))
         if method == "profile":
             limits = flat(around.profile_limits(prob).transpose(..., "ci_bound"))
             return Answer(estimate, np.full_like(estimate, np.nan), limits.reshape(-1, 2))
@@ -129,11 +126,8 @@ class AroundFit:
             estimate, se, limits, (lambda: quantiles(values, LEVELS)) if is_percentile else None
         )
 
-    def _normal_on_link(self, se: Floats) -> Floats:
-        estimate, (lower, upper) = self.estimate[:, None], self._around.support[..., None]
-        with np.errstate(all="ignore"):
-            moves = se[:, None] * link_slope(estimate, lower, upper) * ndtri(LEVELS)
-            return from_link(to_link(estimate, lower, upper) + moves, lower, upper)
+    def _wald_quantiles(self, se: Floats) -> Floats:
+        return wald_quantiles(self.estimate, se, *self._around.support, levels=LEVELS[:, None]).T
 
     @cached_property
     def _resampled(self) -> Floats:

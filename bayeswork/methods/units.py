@@ -120,7 +120,8 @@ def labels_by_row(model: CompiledModel, option: str, labels: ArrayLike) -> Indic
         if labels not in data:
             raise ModelError(
                 f"{option} must be a label for each row, or the name of an input, but "
-                f"{labels!r} is none of the model's ({listed(data) or 'it has none'})."
+                f"{labels!r} is none of the model's ({listed(data) or 'it has none'}). For "
+                f"another column of your table, pass {option}=table[{labels!r}]."
             )
         labels = data[labels]
     codes, count = _codes_of(option, labels), len(rows.unit_of_row)

@@ -8,16 +8,13 @@ import xarray as xr
 from bayeswork.numerics.draws import even_positions
 
 
-def aligned_trees(posteriors: Mapping[str, xr.Dataset]) -> dict[str, xr.DataTree]:
+def aligned(posteriors: Mapping[str, xr.Dataset]) -> dict[str, xr.Dataset]:
     """The variables that all have, as one chain each, thinned to the shortest's length."""
     first, *others = posteriors.values()
     shared = [name for name in first if all(name in other for other in others)]
     whole = {method: _without_gaps(each[shared]) for method, each in posteriors.items()}
     count = min(each.sizes["chain"] * each.sizes["draw"] for each in whole.values())
-    return {
-        method: xr.DataTree.from_dict({"posterior": _thinned(posterior, count)})
-        for method, posterior in whole.items()
-    }
+    return {method: _thinned(posterior, count) for method, posterior in whole.items()}
 
 
 def _without_gaps(posterior: xr.Dataset) -> xr.Dataset:

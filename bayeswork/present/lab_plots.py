@@ -106,6 +106,11 @@ def parts_along(
     for panel, own in panels:
         for name, (label, colour, dashes) in PARTS.items():
             panel.plot(own["x"], own[name], dashes, color=colour, label=label)
+    # One scale lets models be compared. A wild end runs off it, or it would flatten the rest.
+    parts = along[list(PARTS)].to_dataarray()
+    top = min(float(parts.max()), 3 * float(parts.quantile(0.9, "point").max()))
+    for panel, _ in panels if top > 0 else ():
+        panel.set_ylim(-0.05 * top, 1.05 * top)
     panels[0][0].set_ylabel(canvas.wrapped(f"squared error of {response}", 30), **canvas.LITERAL)
     return _with_legend(panels[0][0])
 

@@ -96,7 +96,9 @@ class Fit(Displayed):
         """
         from bayeswork.present import plots  # matplotlib is slow to import
 
-        return plots.overlay({self.method: self.tree}, var_names=var_names, **options)
+        draws = self._to_plot(self.tree["posterior"].to_dataset())
+        trees = {self.method: xr.DataTree.from_dict({"posterior": draws})}
+        return plots.overlay(trees, var_names=var_names, **options)
 
     def headline(self) -> str:
         """One line on how the fit was made."""
@@ -107,6 +109,9 @@ class Fit(Displayed):
 
     def _limits(self, name: str, prob: float, method: str) -> NDArray[np.float64]:
         raise NotImplementedError
+
+    def _to_plot(self, draws: xr.Dataset) -> xr.Dataset:
+        return draws
 
     def _more_columns(self) -> dict[str, xr.Dataset]:
         return {}

@@ -9,9 +9,11 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike, NDArray
+from scipy.special import ndtri
 
+from bayeswork.numerics.batching import Floats
 from bayeswork.numerics.information import penalty
-from bayeswork.numerics.intervals import wald_limits
+from bayeswork.numerics.intervals import from_link, link_slope, to_link, wald_limits
 from bayeswork.results.fit import Fit
 
 
@@ -128,6 +130,17 @@ class LikelihoodFit(Fit):
             f"n = {self.n}, AIC {self.aic:.2f}{latent}; Wald intervals"
         )
 
+    def _to_plot(self, draws: xr.Dataset) -> xr.Dataset:
+        """Move each draw to Wald's quantile of its rank: a known curve needs no random bumps."""
+        moved = {}
+        for name, array in draws.items():
+            values = array.to_numpy()
+            levels = (values.argsort(axis=1).argsort(axis=1) + 0.5) / draws.sizes["draw"]
+            parts = self.estimate[name], self.se[name], *self.support[name]
+            exact = wald_quantiles(*(each.to_numpy() for each in parts), levels=levels)
+            moved[name] = np.where(np.isfinite(exact + values), exact, values).astype(values.dtype)
+        return draws.copy(data=moved)
+
     def _limits(self, name: str, prob: float, method: str) -> NDArray[np.float64]:
         if method == "profile":
             if prob not in self._profiles:
@@ -136,3 +149,10 @@ class LikelihoodFit(Fit):
         lower, upper = self.support[name].to_numpy()
         estimate, se = self.estimate[name].to_numpy(), self.se[name].to_numpy()
         return wald_limits(estimate, se, np.asarray(lower), np.asarray(upper), prob)
+
+
+def wald_quantiles(estimate: Floats, se: Floats, *ends: Floats, levels: Floats) -> Floats:
+    """Of the distribution behind Wald's interval: normal on the link scale of the range's ends."""
+    with np.errstate(all="ignore"):
+        moves = se * link_slope(estimate, *ends) * ndtri(levels)
+        return from_link(to_link(estimate, *ends) + moves, *ends)
