@@ -225,14 +225,19 @@ def _agreement(
     # The MLE of a scale is low by about k / 2n of itself, which the posterior allows for.
     bias = tables["bootstrap"]["bias"].abs() / mle["se"] if "bootstrap" in tables else 0 * shifts
     unexplained = (shifts - bias > SHIFT_IN_SE) | (ratios > SE_RATIO)
-    figures = (
-        f"estimates are within {shifts.max():.2f} of a standard error ({shifts.idxmax()}), and "
-        f"standard errors within a factor of {ratios.max():.2f} ({ratios.idxmax()})"
-    )
+    # The bootstrap's estimate is the MLE itself, so only a posterior's can differ.
+    lead = "standard errors are"
+    if has_prior:
+        lead = (
+            f"estimates are within {shifts.max():.2f} of a standard error ({shifts.idxmax()}), "
+            "and standard errors"
+        )
+    figures = f"{lead} within a factor of {ratios.max():.2f} ({ratios.idxmax()})"
     if unexplained.any():
+        apart = f"their estimates by up to {shifts[unexplained].max():.2f} standard errors, and "
         message = (
-            f"The methods differ on {listed(mle.index[unexplained])}: their estimates by up to "
-            f"{shifts[unexplained].max():.2f} standard errors, and their standard errors by up to "
+            f"The methods differ on {listed(mle.index[unexplained])}: {apart * has_prior}"
+            "their standard errors by up to "
             f"a factor of {ratios[unexplained].max():.2f}. No one cause stands out, so the data "
             "are probably too few for the bootstrap, or for Wald's normal approximation. Prefer "
             "the posterior, or the profile."
@@ -245,7 +250,7 @@ def _agreement(
     )
     if is_misfit:
         message += " Agreement does not make the model right, and the check finds fault with it."
-    if bias[shifts.idxmax()] > 0.5:
+    if has_prior and bias[shifts.idxmax()] > 0.5:
         message += (
             f" The bootstrap puts the MLE's own bias there at {bias[shifts.idxmax()]:.2f} SE."
         )

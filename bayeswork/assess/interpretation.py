@@ -29,7 +29,8 @@ def effect_curves(fits: Mapping[str, Fit]) -> list[Effect]:
     whole = first.beside(*others)
     bands = whole.bands
 
-    found, start = [], 0
+    found: list[tuple[int, Effect]] = []
+    start = 0
     for profile in profiles:
         own = range(start, start := start + len(profile.rows))
         part = bands[bands.index.isin(own, level="row")].reset_index()
@@ -43,7 +44,10 @@ def effect_curves(fits: Mapping[str, Fit]) -> list[Effect]:
             part["new_lower"] = np.nan
         held = f", with {profile.held}" if profile.held else ""
         held += ", in a typical group" if groups == "new" else ""
-        for response, each in _by_level(part, whole.response, formula.design.response.levels):
+        by_level = _by_level(part, whole.response, formula.design.response.levels)
+        # Of a response's levels, the last and the first say the most.
+        turns = np.roll(np.arange(len(by_level)), -1)
+        for turn, (response, each) in zip(turns, by_level, strict=True):
             effect = Effect(
                 response=response,
                 predictor=profile.column,
@@ -51,8 +55,10 @@ def effect_curves(fits: Mapping[str, Fit]) -> list[Effect]:
                 bands=each,
                 points=profile.observed[: 0 if "element" in part else None],
             )
-            found.append(effect)
-    return found[:MAX_FIGURES]
+            found.append((turn, effect))
+    # The predictors take turns, so that one's levels do not crowd out another.
+    chosen = np.argsort([turn for turn, _ in found], kind="stable")[:MAX_FIGURES]
+    return [found[i][1] for i in sorted(chosen)]
 
 
 def _by_level(bands: pd.DataFrame, response: str, levels: Any) -> list[tuple[str, pd.DataFrame]]:

@@ -15,6 +15,8 @@ from bayeswork.numerics.summit import Status
 from bayeswork.results import BootstrapFit
 from bayeswork.source import Source
 
+RARELY_ON_EDGE = 0.01
+
 
 def bootstrap_fit(replication: Replication, request: Request) -> BootstrapFit:
     """Describe the requested quantities, running the replicates if they have not been run."""
@@ -40,6 +42,9 @@ def bootstrap_fit(replication: Replication, request: Request) -> BootstrapFit:
     unvaried = (is_unvaried(quantities.evaluate(probes), se) if probes else False) & ~blind
     usable = ~(too_few | on_edge | blind | unvaried)
     reached_edge = (values[:, None] == support).any(axis=1) & (se != 0) & ~on_edge & ~outside
+    # A few finite values on an edge lie beyond any usual limit, and hardly move the SE.
+    is_infinite = (reached_edge & np.isinf(values)).any(axis=0)
+    often_on_edge = is_infinite | (reached_edge.mean(axis=0) > RARELY_ON_EDGE)
 
     def finding(code: str, chosen: Mask, message: str) -> list[Finding]:
         labels, variables = reporting.named(quantities, chosen)
@@ -56,9 +61,9 @@ def bootstrap_fit(replication: Replication, request: Request) -> BootstrapFit:
         ),
         *finding(
             "replicates_on_boundary",
-            reached_edge.any(axis=0),
-            f"In {reached_edge.any(axis=1).mean():.1%} of the bootstrap replicates, the estimate "
-            "of {} is on the edge of its range. They are kept at that value; where it is "
+            often_on_edge,
+            f"In {reached_edge[:, often_on_edge].any(axis=1).mean():.1%} of the bootstrap "
+            "replicates, the estimate of {} is on the edge of its range. They are kept at that value; where it is "
             "infinite the standard error is undefined, so read the interval.",
         ),
         *finding(

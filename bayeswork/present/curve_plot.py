@@ -24,7 +24,7 @@ def curve(curve: Curve, *, figure: Figure | None = None) -> Figure:
         markeredgewidth=0,
         alpha=0.8 * crowding,
         rasterized=len(curve.points) > 10_000,
-        zorder=0,
+        zorder=3 if len(curve.points) <= 200 else 0,  # a crowd would hide the bands
     )
 
     methods = list(curve.bands.index.unique("method"))
