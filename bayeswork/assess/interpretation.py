@@ -55,7 +55,7 @@ def effect_curves(fits: Mapping[str, Fit]) -> list[Effect]:
                 bands=each,
                 points=profile.observed[: 0 if "element" in part else None],
             )
-            found.append((turn, effect))
+            found.append((int(turn), effect))
     # The predictors take turns, so that one's levels do not crowd out another.
     chosen = np.argsort([turn for turn, _ in found], kind="stable")[:MAX_FIGURES]
     return [found[i][1] for i in sorted(chosen)]

@@ -63,8 +63,8 @@ def bootstrap_fit(replication: Replication, request: Request) -> BootstrapFit:
             "replicates_on_boundary",
             often_on_edge,
             f"In {reached_edge[:, often_on_edge].any(axis=1).mean():.1%} of the bootstrap "
-            "replicates, the estimate of {} is on the edge of its range. They are kept at that value; where it is "
-            "infinite the standard error is undefined, so read the interval.",
+            "replicates, the estimate of {} is on the edge of its range. They are kept at that "
+            "value; where it is infinite the standard error is undefined, so read the interval.",
         ),
         *finding(
             "spread_not_resampled",
