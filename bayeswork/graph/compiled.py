@@ -76,8 +76,12 @@ class CompiledModel:
 
     def of_point_and_responses(self, graph: Any) -> Partial:
         """Convert a graph of `space.point` and the responses' placeholders."""
-        responses = {name: self.snapshot.values[name] for name in self.responses}
-        return to_jax([self.space.point, responses], graph)
+        return to_jax([self.space.point, self.response_values], graph)
+
+    @property
+    def response_values(self) -> dict[str, Any]:
+        """The placeholder of each response."""
+        return {name: self.snapshot.values[name] for name in self.responses}
 
     @cached_property
     def log_posterior(self) -> Partial:

@@ -23,9 +23,9 @@ from bayeswork.graph.simulator import Simulator
 from bayeswork.graph.snapshot import family_of, frozen, substitute
 from bayeswork.graph.to_jax import to_jax
 from bayeswork.numerics import variates
-from bayeswork.numerics.chains import key_of
 from bayeswork.numerics.conjugate import STATIC
-from bayeswork.numerics.gaussian import unflattened
+from bayeswork.numerics.keys import key_of
+from bayeswork.numerics.packing import unflattened
 from bayeswork.numerics.sweeps import State, Step, from_python
 
 # The families that are drawn inside compiled code. PyMC draws from any other.

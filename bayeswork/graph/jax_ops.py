@@ -5,13 +5,11 @@ density. And JAX differentiates both branches of a `where`, so an infinite censo
 row of weight zero would turn the whole gradient into NaN.
 """
 
-import functools
-from collections.abc import Callable, Container
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.custom_derivatives import SymbolicZero
 from pymc.logprob.utils import CheckParameterValue
 from pytensor.graph import Apply, Op, node_rewriter
 from pytensor.link.jax.dispatch import jax_funcify
@@ -20,9 +18,12 @@ from pytensor.scalar import basic as scalar
 from pytensor.scalar import math
 from pytensor.tensor.basic import MakeVector, ScalarFromTensor
 from pytensor.tensor.elemwise import Elemwise
-from pytensor.tensor.math import All
+from pytensor.tensor.math import All, Dot
 
-from bayeswork.graph.slow_ops import called_back, slope_by_differences, with_differenced_jacobian
+from bayeswork.graph.guards import guard
+from bayeswork.graph.slow_ops import called_back, with_differenced_jacobian, with_differenced_slopes
+
+type Clients = Mapping[Any, Sequence[tuple[Apply, int]]]
 
 # Their slopes are always 0 or ±1, so they need no guard.
 PIECEWISE_LINEAR = (
@@ -34,6 +35,8 @@ PIECEWISE_LINEAR = (
     scalar.Second,
     scalar.Identity,
 )
+# Their slopes are finite wherever their values are, so a later guard can serve for theirs.
+POLYNOMIAL = (scalar.Mul, scalar.Sqr)
 # The inputs, by position, in which JAX has no first or no second derivative.
 LACKING_SLOPES = {math.BetaInc: (0, 1), math.GammaInc: (0,), math.GammaIncC: (0,)}
 
@@ -73,31 +76,34 @@ def _unreduced(condition: Any) -> list[Any]:
     return [condition]
 
 
-def convert(op: Op, node: Apply, **context: Any) -> Callable[..., Any]:
-    """The JAX function for one node of a graph."""
+def convert(op: Op, node: Apply, *, clients: Clients, **context: Any) -> Callable[..., Any]:
+    """The JAX function for one node of a graph. `clients` says where each variable is used."""
     if isinstance(op, RowCheck):
         return _apply_checks
     if isinstance(op, CheckAndRaise):
         return lambda value, *conditions: value  # shape assertions; tracing checks shapes anyway
+    if isinstance(op, Dot) and node.outputs[0].type.shape[-1:] == (1,):
+        return _matrix_times_column
     try:
         function: Callable[..., Any] = jax_funcify(op, node=node, **context)
         is_foreign = False
     except NotImplementedError:
         function, is_foreign = called_back(node), True
 
-    is_elementwise = isinstance(op, Elemwise) and len(node.outputs) == 1
-    if not getattr(node.outputs[0], "dtype", "").startswith("float"):
-        return function
-    if is_elementwise and not isinstance(op.scalar_op, PIECEWISE_LINEAR):
-        lacking = (
-            range(len(node.inputs)) if is_foreign else LACKING_SLOPES.get(type(op.scalar_op), ())
-        )
-        smooth = _with_finite_slopes(function, lacking)
-    elif is_foreign:
+    if _needs_guard(node):
+        if is_foreign or type(op.scalar_op) in LACKING_SLOPES:
+            lacking = LACKING_SLOPES.get(type(op.scalar_op), range(len(node.inputs)))
+            function = with_differenced_slopes(function, lacking)
+        return _guarded(function, node, clients)
+    if is_foreign and getattr(node.outputs[0], "dtype", "").startswith("float"):
         smooth = with_differenced_jacobian(function)
-    else:
-        return function
-    return lambda *inputs: smooth(*inputs)  # PyTensor wants a plain function
+        return lambda *inputs: smooth(*inputs)  # PyTensor wants a plain function
+    return function
+
+
+def _matrix_times_column(matrix: Any, column: Any) -> Any:
+    """With the column first, a batch of products is laid out as its weights are, row by row."""
+    return jnp.tensordot(column[:, 0], matrix, (0, 1))[:, None]
 
 
 def _apply_checks(log_density: Any, *conditions: Any) -> jax.Array:
@@ -123,36 +129,42 @@ def _only_where_slope(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array
     return _only_where(*primals), tangents[1]
 
 
-def _with_finite_slopes(
-    function: Callable[..., Any], lacking: Container[int]
-) -> Callable[..., Any]:
-    """Give an elementwise function the slope 0 wherever its slope is infinite or NaN.
+def _guarded(function: Callable[..., Any], node: Apply, clients: Clients) -> Callable[..., Any]:
+    """An elementwise function whose infinite slopes count as 0."""
 
-    A branch that is not selected then adds 0 * 0 to a gradient instead of 0 * inf. In a branch
-    that is selected the value is not finite either, and the point is rejected for that. Slopes in
-    the `lacking` inputs are found by differences.
-    """
+    def is_guarded_already(variable: Any) -> bool:
+        """Along a chain without forks or broadcasts, a NaN stays in its element until the end."""
+        is_alike = variable.type.broadcastable == node.outputs[0].type.broadcastable
+        return is_alike and len(clients[variable]) == 1 and _needs_guard(variable.owner)
 
-    def slope(position: int, *inputs: Any) -> jax.Array:
-        def vary(x: jax.Array) -> Any:
-            return function(*inputs[:position], x, *inputs[position + 1 :])
+    can_wait = isinstance(node.op.scalar_op, POLYNOMIAL) and all(
+        _needs_guard(client) for client, _ in clients[node.outputs[0]]
+    )
 
-        if position in lacking:
-            raw = slope_by_differences(vary, inputs[position])
-        else:
-            raw = jax.jvp(vary, (inputs[position],), (jnp.ones_like(inputs[position]),))[1]
-        return jnp.where(jnp.isfinite(raw), raw, 0)
+    def guarded(*inputs: Any) -> Any:
+        shape = jnp.broadcast_shapes(*map(jnp.shape, inputs))
+        value = function(
+            *(
+                # Guarded after broadcasting, one bad element cannot spoil the sum of the others.
+                guard(jnp.broadcast_to(x, shape))
+                if _varies(x) and not is_guarded_already(variable)
+                else x
+                for x, variable in zip(inputs, node.inputs, strict=True)
+            )
+        )
+        return guard(value) if _varies(value) and not can_wait else value
 
-    def derivative(inputs: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
-        value = guarded(*inputs)
-        change = jnp.zeros_like(value)
-        for position, tangent in enumerate(tangents):
-            if not isinstance(tangent, SymbolicZero) and tangent.dtype != jax.dtypes.float0:
-                # Guarding the slope too keeps second derivatives finite.
-                guarded_slope = _with_finite_slopes(functools.partial(slope, position), lacking)
-                change += guarded_slope(*inputs) * tangent
-        return value, change.astype(value.dtype)
-
-    guarded = jax.custom_jvp(lambda *inputs: jnp.asarray(function(*inputs)))
-    guarded.defjvp(derivative, symbolic_zeros=True)
     return guarded
+
+
+def _needs_guard(node: Apply | None) -> bool:
+    return (
+        node is not None
+        and isinstance(node.op, Elemwise)
+        and not isinstance(node.op.scalar_op, PIECEWISE_LINEAR)
+        and [output.dtype[:5] for output in node.outputs] == ["float"]
+    )
+
+
+def _varies(x: Any) -> bool:
+    return isinstance(x, jax.core.Tracer) and jnp.issubdtype(x.dtype, jnp.floating)

@@ -22,7 +22,7 @@ from bayeswork.graph.smoothness import is_smooth
 from bayeswork.graph.snapshot import substitute
 from bayeswork.graph.to_jax import to_jax
 from bayeswork.numerics.batching import Floats, compiled
-from bayeswork.numerics.gaussian import unflattened
+from bayeswork.numerics.packing import unflattened
 from bayeswork.numerics.sweeps import Rest
 
 # Fewer rows are not worth condensing, and a larger design is not worth holding in memory.

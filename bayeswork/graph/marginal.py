@@ -18,7 +18,7 @@ from bayeswork.graph.quantities import Draws
 from bayeswork.graph.rows import GroupedRows
 from bayeswork.graph.to_jax import to_jax
 from bayeswork.numerics import effects, labels
-from bayeswork.numerics.batching import Floats, Indices, compiled, map_draws
+from bayeswork.numerics.batching import Floats, Indices, call, map_draws
 from bayeswork.numerics.sparsity import find_groups
 
 #: Quadrature uses the first of these that the next one confirms.
@@ -43,13 +43,11 @@ class MarginalModel(CompiledModel):
             self._lowest, self._levels = map(np.concatenate, zip(*ranges, strict=True))
 
         priors = {name: self.snapshot.densities[name] for name in latent}
-        terms = joint.space.at_point(joint.likelihood_terms() | priors)
-        jacobians = [j for name, j in joint.space.log_jacobians.items() if name in latent]
-        self._joint = Partial(
-            _rejoined,
-            joint.of_point_and_responses(flat([*terms.values(), *jacobians])),
-            jnp.asarray(np.argsort(np.concatenate([self._own, self._hidden]))),
-        )
+        # As arguments of their own, the parameters are not recomputed for each latent value.
+        vectors, space = joint.space.split(list(self.space.values), latent)
+        terms = space.at_point(joint.likelihood_terms() | priors)
+        jacobians = [j for name, j in space.log_jacobians.items() if name in latent]
+        self._joint = to_jax([*vectors, self.response_values], flat([*terms.values(), *jacobians]))
         self._find_structure(joint)
         self.is_gaussian = not self.has_labels and self._is_quadratic()
         self.has_quadrature = (
@@ -99,7 +97,7 @@ class MarginalModel(CompiledModel):
         """The joint model's point, with the latent values that are most likely at this one."""
         if not self.has_labels:
             return np.asarray(self._with_effects(point[None], None)[0])
-        ways = _call(Partial(labels.by_way, self._integrand), point, self.responses)[0]
+        ways = call(Partial(labels.by_way, self._integrand), point, self.responses)[0]
         best = np.argmax(ways, axis=1)[self.groups.of_value]
         return self._joined(point, np.asarray(self._integrand.values)[best, np.arange(len(best))])
 
@@ -179,7 +177,8 @@ class MarginalModel(CompiledModel):
         source = np.where(data < groups.count, data, groups.count + np.arange(len(data)))
         sources, first, ties = np.unique(source, return_index=True, return_inverse=True)
         order = np.argsort(first)
-        self._chosen = jnp.asarray(sources[order])
+        is_plain = np.array_equal(sources[order], np.arange(groups.count))
+        self._chosen = None if is_plain else jax.device_put(sources[order])
         variable = np.unique(joint.space.owners[self._hidden], return_inverse=True)[1]
         kinds = np.full(groups.count + len(data), -1)
         np.maximum.at(kinds, groups.of_value, variable)
@@ -189,7 +188,7 @@ class MarginalModel(CompiledModel):
         self._variants: dict[int, Self] = {}
 
     def _terms_at(self, point: Floats, hidden: Floats) -> Floats:
-        return np.asarray(_call(self._joint, point, hidden, self.responses))
+        return np.asarray(call(self._joint, point, hidden, self.responses))
 
     def _is_quadratic(self) -> bool:
         """Whether every term's third difference in the effects is zero."""
@@ -266,31 +265,24 @@ def marginal_of(model: CompiledModel, latent: Sequence[str] | None = None) -> Co
     return made[names]
 
 
-@compiled
-def _call(function: Partial, *arguments: Any) -> Any:
-    return function(*arguments)
-
-
 def _effects_at(integrand: effects.Effects, responses: Any, inputs: tuple[Any, Any]) -> Any:
     return effects.conditional_effects(integrand, responses, *inputs)
 
 
-def _rejoined(
-    terms: Partial, order: Indices, point: jax.Array, hidden: jax.Array, responses: Any
-) -> Any:
-    return terms(jnp.concatenate([point, hidden])[order], responses)
-
-
 def _integrated(
-    integrand: effects.Effects, chosen: Indices, point: jax.Array, responses: Any
+    integrand: effects.Effects, chosen: Indices | None, point: jax.Array, responses: Any
 ) -> Any:
-    return jnp.concatenate(effects.integrate(integrand, point, responses))[chosen]
+    integrals, terms = effects.integrate(integrand, point, responses)
+    return integrals if chosen is None else jnp.concatenate([integrals, terms])[chosen]
 
 
-def _complete(integrand: labels.Labels, chosen: Indices, point: jax.Array, responses: Any) -> Any:
+def _complete(
+    integrand: labels.Labels, chosen: Indices | None, point: jax.Array, responses: Any
+) -> Any:
     ways, terms = labels.by_way(integrand, point, responses)
+    ways = jnp.where(jnp.isnan(ways), -jnp.inf, ways)
     lone = jnp.where(jnp.arange(ways.shape[1]) == 0, terms[:, None], -jnp.inf)
-    return jnp.concatenate([jnp.where(jnp.isnan(ways), -jnp.inf, ways), lone])[chosen]
+    return ways if chosen is None else jnp.concatenate([ways, lone])[chosen]
 
 
 def _summed(complete: Partial, point: jax.Array, responses: Any) -> Any:

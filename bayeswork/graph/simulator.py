@@ -11,12 +11,24 @@ from pymc.pytensorf import reseed_rngs
 from pytensor.graph import ancestors
 from pytensor.graph.traversal import toposort
 from pytensor.tensor import TensorVariable
+from pytensor.tensor.random.basic import CategoricalRV, MultinomialRV
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomType
 
 from bayeswork.errors import ModelError, listed
 from bayeswork.graph.interpret import python_function, without_compilers
 from bayeswork.graph.snapshot import frozen, substitute
+
+
+def _categorical(rng: np.random.Generator, p: NDArray[Any], size: tuple[int, ...]) -> Any:
+    return (rng.random(size)[..., None] > p.cumsum(axis=-1)[..., :-1]).sum(axis=-1)
+
+
+#: PyTensor draws these one at a time, in Python.
+WITHOUT_LOOPS: dict[type, Any] = {
+    CategoricalRV: _categorical,
+    MultinomialRV: np.random.Generator.multinomial,
+}
 
 
 class Simulator:
@@ -83,7 +95,8 @@ class Simulator:
             op, shape = rv.owner.op, shapes[name]
             size = (count, *shape[: len(shape) - op.ndim_supp])
             parameters = [value_of[each] for each in op.dist_params(rv.owner)]
-            draws[name] = np.asarray(op.rng_fn(rng, *parameters, size), rv.dtype)
+            draw = WITHOUT_LOOPS.get(type(op), op.rng_fn)
+            draws[name] = np.asarray(draw(rng, *parameters, size), rv.dtype)
         return draws
 
     def _one_by_one(

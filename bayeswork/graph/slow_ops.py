@@ -4,7 +4,8 @@ They sit behind the same functions as everything else, so no method knows about 
 """
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Container
+from functools import partial
 from typing import Any
 
 import jax
@@ -20,10 +21,34 @@ from bayeswork.graph.interpret import python_function
 STEP, OFFSETS, WEIGHTS = 1e-3, (-2, -1, 1, 2), (1 / 12, -8 / 12, 8 / 12, -1 / 12)
 
 
-def slope_by_differences(function: Callable[[jax.Array], Any], x: jax.Array) -> Any:
-    """An elementwise function's slope. The step is relative, so a positive `x` stays positive."""
-    step = jax.lax.stop_gradient(STEP * jnp.where(x == 0, 1, jnp.abs(x)))
-    return sum(w * function(x + k * step) for k, w in zip(OFFSETS, WEIGHTS, strict=True)) / step
+def with_differenced_slopes(
+    function: Callable[..., Any], lacking: Container[int]
+) -> Callable[..., Any]:
+    """Give an elementwise function derivatives of every order in its `lacking` inputs too."""
+
+    def slope(position: int, *inputs: Any) -> Any:
+        def vary(x: jax.Array) -> Any:
+            return function(*inputs[:position], x, *inputs[position + 1 :])
+
+        x = inputs[position]
+        if position not in lacking:
+            return jax.jvp(vary, (x,), (jnp.ones_like(x),))[1]
+        # The step is relative, so a positive `x` stays positive.
+        step = jax.lax.stop_gradient(STEP * jnp.where(x == 0, 1, jnp.abs(x)))
+        return sum(w * vary(x + k * step) for k, w in zip(OFFSETS, WEIGHTS, strict=True)) / step
+
+    def derivative(inputs: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+        value = differenced(*inputs)
+        change = jnp.zeros_like(value)
+        for position, tangent in enumerate(tangents):
+            if not isinstance(tangent, SymbolicZero) and tangent.dtype != jax.dtypes.float0:
+                found = with_differenced_slopes(partial(slope, position), lacking)(*inputs)
+                change += jnp.where(jnp.isfinite(found), found, 0) * tangent
+        return value, change.astype(value.dtype)
+
+    differenced = jax.custom_jvp(lambda *inputs: jnp.asarray(function(*inputs)))
+    differenced.defjvp(derivative, symbolic_zeros=True)
+    return differenced
 
 
 def called_back(node: Apply) -> Callable[..., Any]:

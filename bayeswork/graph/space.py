@@ -1,6 +1,6 @@
 """The parameter space: one unconstrained vector that stands for all the free variables."""
 
-import math
+import copy
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -15,6 +15,7 @@ from bayeswork.graph.interpret import evaluate
 from bayeswork.graph.snapshot import Snapshot, substitute
 from bayeswork.graph.to_jax import to_jax
 from bayeswork.graph.transforms import StraightInterval, edges_of
+from bayeswork.numerics.packing import unflattened
 
 
 class Space:
@@ -38,15 +39,25 @@ class Space:
         self.owners = np.repeat(list(pieces), [piece.size for piece in pieces.values()])
 
         self.point = pt.tensor("point", shape=(self.size,), dtype="float64")
+        self._lay_out(self._cut(self.point, names))
+
+    def split(self, *parts: Sequence[str]) -> tuple[list[Any], "Space"]:
+        """A vector for each set of variables, and a copy whose graphs use those for `point`."""
+        vectors = [pt.tensor(shape=(len(self.coordinates(names)),)) for names in parts]
+        other, cuts = copy.copy(self), map(self._cut, vectors, parts)
+        other._lay_out({name: piece for cut in cuts for name, piece in cut.items()})
+        return vectors, other
+
+    def _lay_out(self, pieces: dict[str, Any]) -> None:
+        self._pieces = pieces
         self.natural: dict[str, Any] = {}
         #: Each transformed variable's log Jacobian, element by element.
         self.log_jacobians: dict[str, Any] = {}
-        self._pieces: dict[str, Any] = {}
-        offset = 0
-        for name, shape in self.shapes.items():  # a support depends only on earlier variables
-            piece = self.point[offset : offset + math.prod(shape)].reshape(shape)
-            offset += math.prod(shape)
-            self._add_variable(name, piece)
+        for name in self.shapes:  # a support depends only on earlier variables
+            self._add_variable(name, pieces[name])
+
+    def _cut(self, vector: Any, names: Sequence[str]) -> dict[str, Any]:
+        return unflattened(tuple(item for item in self.shapes.items() if item[0] in names), vector)
 
     def at_point(self, graphs: Mapping[str, Any]) -> dict[str, Any]:
         """Rewrite graphs of the natural values as graphs of `point`."""
@@ -159,6 +170,5 @@ class Space:
         elif transform is not None:
             inputs = self.at_point({str(i): v for i, v in enumerate(self._inputs[name])}).values()
             self.log_jacobians[name] = transform.log_jac_det(piece, *inputs)
-            self._pieces[name] = piece
             piece = transform.backward(piece, *inputs)
         self.natural[name] = pt.specify_shape(piece, value.type.shape) if value.ndim else piece

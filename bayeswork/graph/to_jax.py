@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import jax
@@ -22,6 +23,8 @@ from bayeswork.numerics.cache import keep_compiled_code
 # Every tolerance in bayeswork assumes double precision.
 jax.config.update("jax_enable_x64", True)
 keep_compiled_code()
+
+_REWRITER = JAX.optimizer  # each access would build it anew
 
 UNTRACEABLE = (
     jax.errors.ConcretizationTypeError,
@@ -78,8 +81,10 @@ def _trace(inputs: Sequence[Any], outputs: Sequence[Any]) -> Any:
     graph = FunctionGraph(inputs, outputs, clone=True)
     in2out(check_row_by_row).rewrite(graph)
     with without_compilers():
-        JAX.optimizer.rewrite(graph)  # among much else, makes log(sigmoid(x)) stable
-    function = fgraph_to_python(graph, convert, type_conversion_fn=_as_jax)
+        _REWRITER.rewrite(graph)  # among much else, makes log(sigmoid(x)) stable
+    function = fgraph_to_python(
+        graph, partial(convert, clients=graph.clients), type_conversion_fn=_as_jax
+    )
     try:
         return jax.make_jaxpr(function)(*map(_abstract, inputs))
     except UNTRACEABLE as error:

@@ -26,16 +26,16 @@ from bayeswork.methods.verification import faults, shown
 from bayeswork.numerics import conjugate, discrete
 from bayeswork.numerics.batching import Floats, Indices
 from bayeswork.numerics.gaussian import (
-    WRITTEN_OUT,
     Gaussian,
     Rotated,
     partition,
     rotated,
-    unflattened,
 )
 from bayeswork.numerics.objective import HESSIAN_CELLS
+from bayeswork.numerics.packing import unflattened
 from bayeswork.numerics.sparsity import find_groups
 from bayeswork.numerics.sweeps import State, Step, from_python
+from bayeswork.numerics.triangles import WRITTEN_OUT
 
 # A Gaussian block this small is not searched for groups; one with more shared elements is split.
 SMALL_BLOCK, MAX_SHARED = 16, 500

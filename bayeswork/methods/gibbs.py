@@ -101,8 +101,7 @@ def gibbs(
             stats = tuned_draws(sweeps, scale, tune, draws, target_accept)
             del stats["point"], stats["energy"]  # the other steps change the energy too
         else:
-            sweeps.run(tune)
-            stats = sweeps.run(draws)
+            stats = sweeps.run(draws, discard=tune)
     sample = {name: np.concatenate(each) for name, each in stats.pop("values").items()}
     _require_defined(sample)
     return posterior_fit(

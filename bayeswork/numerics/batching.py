@@ -17,7 +17,13 @@ type Floats = NDArray[np.float64]
 type Indices = NDArray[np.intp]
 type Mask = NDArray[np.bool_]
 
+MODELS_KEPT = 32
+
 _thread = threading.local()
+
+# Once glibc has freed a block this large, it reuses smaller ones instead of mapping them afresh.
+# Until then, page faults in its scratch arrays take half of a compiled call's time.
+np.empty(30 * 2**20, np.uint8)
 
 
 def compiled(kernel: Callable[..., Any]) -> Callable[..., Any]:
@@ -27,19 +33,25 @@ def compiled(kernel: Callable[..., Any]) -> Callable[..., Any]:
     Keyword arguments are static.
     """
 
-    @functools.lru_cache(maxsize=32)
-    def jitted(structure: Any, **static: Any) -> Callable[..., Any]:
-        def run(leaves: Any, *arguments: Any) -> Any:
-            return kernel(jax.tree.unflatten(structure, leaves), *arguments, **static)
+    @functools.lru_cache(maxsize=MODELS_KEPT)
+    def jitted(structure: Any) -> Callable[..., Any]:
+        def run(static: Any, leaves: Any, *arguments: Any) -> Any:
+            return kernel(jax.tree.unflatten(structure, leaves), *arguments, **dict(static))
 
-        return jax.jit(run)
+        return jax.jit(run, static_argnums=0)
 
     @functools.wraps(kernel)
-    def call(function: Any, *arguments: Any, **static: Any) -> Any:
+    def run_kernel(function: Any, *arguments: Any, **static: Any) -> Any:
         leaves, structure = jax.tree.flatten(function)
-        return jitted(structure, **static)(leaves, *arguments)
+        return jitted(structure)(tuple(static.items()), leaves, *arguments)
 
-    return call
+    return run_kernel
+
+
+@compiled
+def call(function: Partial, *arguments: Any) -> Any:
+    """A model's function, compiled as it stands."""
+    return function(*arguments)
 
 
 def lanes_for(cost: int, *, fewest: int = 1, most: int = 256) -> int:

@@ -4,15 +4,17 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bayeswork.numerics.batching import compiled, cores
+from bayeswork.numerics.batching import Floats, compiled, cores
+from bayeswork.numerics.packing import Packed
 
-# How long a stride should take, and the most numbers that its rows may hold.
+# How long a stride should take, and the most numbers that one chain's rows in it may hold.
 STRIDE_SECONDS, STRIDE_CELLS = 0.25, 2**17
 
 
@@ -24,11 +26,6 @@ class Kernel(Protocol):
 
     def step(self, carry: Any, seeds: Any) -> tuple[Any, Any]:
         """The next carry, and the row to record."""
-
-
-def key_of(seed: jax.Array) -> jax.Array:
-    """JAX's key for a seed. Philox runs and compiles in about half the default's time."""
-    return jax.random.key(seed, impl="philox2x32")
 
 
 class Chains:
@@ -47,70 +44,131 @@ class Chains:
         seeds: int = 1,
         in_python: bool = False,
     ) -> None:
-        self.carries, self._kernel, self._advance = list(carries), kernel, advance
-        self._streams = [np.random.default_rng(s) for s in rng.integers(2**63, size=len(carries))]
+        #: What the chains carry from one transition to the next. The leading axis is the chain.
+        self.carry = jax.tree.map(lambda *each: np.stack(each), *carries)
+        self.count, self._advance = len(carries), advance
+        self._streams = [np.random.default_rng(s) for s in rng.integers(2**63, size=self.count)]
+        self._kernel = kernel if in_python else jax.device_put(kernel)
+        self._stride = _interpreted_stride if in_python else _compiled_stride
+        # Threads would gain nothing for a user's function, and it may not be safe in them.
+        self._teams = _teams(self.count, 1 if in_python else cores())
+        self._pool = ThreadPoolExecutor(min(len(self._teams), cores()))
         size = sum(map(np.size, jax.tree.leaves(carries[0])))
-        self._shape = int(np.clip(STRIDE_CELLS // size, 16, 1000)), seeds
-        self._length, self._in_python, self._pool = 16, in_python, ThreadPoolExecutor(cores())
-        self._run = _interpreted_stride if in_python else _compiled_stride
-        #: Time spent in transitions, compiling aside.
+        longest = int(np.clip(STRIDE_CELLS // size, 16, 2000))
+        self._seeds_shape, self._length = (self._teams[0].stop, longest, seeds), 1
+        #: An example of the rows that each layout of the carry has given.
+        self._rows: dict[object, Packed] = {}
+        #: The time from the first transition to the last, compiling aside.
         self.seconds = 0.0
-        self._ready: list[Any] = []
+        self._stopped: float | None = None
 
-    def run(self, count: int) -> Any:
-        """Advance every chain. The rows come back with the leading axes (chain, transition)."""
-        # A transition that is thrown away, so that compiling is not timed.
-        if (structure := jax.tree.structure(self.carries[0])) not in self._ready:
-            self._ready.append(structure)
-            seeds = np.zeros(self._shape, np.uint32)
-            jax.block_until_ready(self._run(self._kernel, self.carries[0], seeds, 1, True))
-        began, chains, stop = time.perf_counter(), range(len(self.carries)), threading.Event()
+    def run(self, count: int, discard: int = 0) -> Any:
+        """Advance every chain. The rows come back with the leading axes (chain, transition).
+
+        They are those of `count` transitions, which follow `discard` others.
+        """
+        began = self._stopped or time.perf_counter()
+        carry = Packed.of(self.carry, leading=1)
+        if carry.layout not in self._rows:
+            began += self._compile(carry[self._teams[0]])
+        example, stop = self._rows[carry.layout], threading.Event()
+        rows = np.empty((self.count, count, example.numbers.shape[-1]))
+        own, *others = (
+            (carry[team], self._streams[team], rows[team], discard, stop) for team in self._teams
+        )
         try:
-            # Threads would gain nothing for a user's function, and it may not be safe in them.
-            each = map if self._in_python else self._pool.map
-            records = list(each(lambda chain: self._advanced(chain, count, stop), chains))
+            waiting = [self._pool.submit(self._advanced, *job) for job in others]
+            ends = [self._advanced(*own), *(each.result() for each in waiting)]
         finally:
             stop.set()
-        self.seconds += time.perf_counter() - began
-        return jax.tree.map(lambda *parts: np.stack(parts), *records) if count else None
+        self.carry = replace(carry, numbers=np.concatenate(ends)).unpacked()
+        self._stopped = time.perf_counter()
+        self.seconds += self._stopped - began
+        return replace(example, numbers=rows).unpacked()
 
-    def _advanced(self, chain: int, count: int, stop: threading.Event) -> Any:
-        strides: list[Any] = []
-        while count and not stop.is_set():
-            began, seeds = time.perf_counter(), np.zeros(self._shape, np.uint32)
-            length = min(self._length, count)
-            seeds[:length] = self._streams[chain].integers(2**32, size=seeds[:length].shape)
-            self.carries[chain], rows = self._run(
-                self._kernel, self.carries[chain], seeds, length, not strides
-            )
-            strides.append(jax.tree.map(lambda a, n=length: np.asarray(a)[:n], rows))
-            pace = length / (time.perf_counter() - began)
-            self._length = int(min(max(pace * STRIDE_SECONDS, 1), len(seeds)))
-            count -= length
-            self._advance(length)
-        return jax.tree.map(lambda *parts: np.concatenate(parts), *strides) if strides else None
+    def _compile(self, carry: Packed) -> float:
+        """Throw away one transition to compile, and one to set the pace. Returns the time taken."""
+        times, seeds = [time.perf_counter()], np.zeros(self._seeds_shape, np.uint32)
+        for _ in range(2):
+            rows = jax.block_until_ready(self._stride(self._kernel, carry, seeds, 1, True))[1]
+            times.append(time.perf_counter())
+        self._rows[carry.layout] = rows
+        self._set_pace(1, times[2] - times[1])
+        return times[2] - times[0]
+
+    def _set_pace(self, transitions: int, seconds: float) -> None:
+        affordable = transitions / max(seconds, 1e-9) * STRIDE_SECONDS
+        self._length = int(min(max(affordable, 1), self._seeds_shape[1]))
+
+    def _advanced(
+        self,
+        carry: Packed,
+        streams: Sequence[np.random.Generator],
+        rows: Floats,
+        discard: int,
+        stop: threading.Event,
+    ) -> Floats:
+        """Fill one team's `rows`, and return the numbers of its carry."""
+        first, last = -discard, rows.shape[1]
+        while first < last and not stop.is_set():
+            began, seeds = time.perf_counter(), np.zeros(self._seeds_shape, np.uint32)
+            length = min(self._length, last - first)
+            for own, stream in zip(seeds[:, :length], streams, strict=True):
+                own[:] = stream.integers(2**32, size=own.shape)
+            carry, stride = self._stride(self._kernel, carry, seeds, length, first == -discard)
+            kept = np.asarray(stride.numbers)[:, max(-first, 0) : length]
+            rows[:, max(first, 0) :][:, : kept.shape[1]] = kept
+            first += length
+            self._set_pace(length, time.perf_counter() - began)
+            self._advance(length * len(streams))
+        return np.asarray(carry.numbers)
+
+
+def _teams(chains: int, threads: int) -> list[slice]:
+    """The chains that share a call, since a call costs as much as hundreds of cheap transitions.
+
+    The teams are of one size, so that they share their compiled code.
+    """
+    size = next(size for size in range(max(chains // threads, 1), 0, -1) if chains % size == 0)
+    return [slice(first, first + size) for first in range(0, chains, size)]
 
 
 @compiled
 def _compiled_stride(
-    kernel: Kernel, carry: Any, seeds: jax.Array, length: jax.Array, is_first: jax.Array
+    kernel: Kernel, team: Packed, seeds: jax.Array, length: jax.Array, is_first: jax.Array
 ) -> Any:
-    step = jax.jit(lambda carry, seeds: kernel.step(carry, seeds))  # so that it is traced once
+    @jax.jit  # so that it is traced once
+    def step(carry: Any, seeds: jax.Array) -> tuple[Any, Packed]:
+        carry, row = kernel.step(carry, seeds)
+        return carry, Packed.of(row)
 
-    def advance(i: jax.Array, both: Any) -> Any:
-        carry, row = step(both[0], seeds[i])
-        return carry, jax.tree.map(lambda rows, new: rows.at[i].set(new), both[1], row)
+    def one_chain(inputs: tuple[Packed, jax.Array]) -> tuple[Packed, Packed]:
+        packed, seeds = inputs
 
-    # Strides follow the clock, so where one begins must not change even the rounding.
-    carry = jax.tree.map(lambda a, b: jnp.where(is_first, a, b), kernel.resume(carry), carry)
-    row = step.eval_shape(carry, seeds[0])[1]
-    rows = jax.tree.map(lambda a: jnp.zeros((len(seeds), *a.shape), a.dtype), row)
-    return jax.lax.fori_loop(0, length, advance, (carry, rows))
+        def advance(i: jax.Array, both: Any) -> Any:
+            carry, row = step(both[0], seeds[i])
+            return carry, both[1].at[i].set(row.numbers)
+
+        # Strides follow the clock, so where one begins must not change even the rounding.
+        resumed = Packed.of(kernel.resume(packed.unpacked())).numbers
+        carry = replace(packed, numbers=jnp.where(is_first, resumed, packed.numbers)).unpacked()
+        row = step.eval_shape(carry, seeds[0])[1]
+        rows = jnp.zeros((len(seeds), row.numbers.size))
+        carry, rows = jax.lax.fori_loop(0, length, advance, (carry, rows))
+        return Packed.of(carry), replace(row, numbers=rows)
+
+    return jax.lax.map(one_chain, (team, seeds))
 
 
-def _interpreted_stride(kernel: Kernel, carry: Any, seeds: Any, length: int, is_first: bool) -> Any:
-    carry, rows = kernel.resume(carry) if is_first else carry, []
-    for each in seeds[:length]:
-        carry, row = kernel.step(carry, each)
-        rows.append(row)
-    return carry, jax.tree.map(lambda *parts: np.stack(parts), *rows)
+def _interpreted_stride(
+    kernel: Kernel, team: Packed, seeds: Any, length: int, is_first: bool
+) -> Any:
+    ends, rows = [], []
+    for chain, own in enumerate(seeds):
+        carry = kernel.resume(team[chain].unpacked()) if is_first else team[chain].unpacked()
+        for each in own[:length]:
+            carry, row = kernel.step(carry, each)
+            rows.append(Packed.of(row))
+        ends.append(Packed.of(carry).numbers)
+    numbers = np.reshape([row.numbers for row in rows], (len(seeds), length, -1))
+    return replace(team, numbers=np.array(ends)), replace(rows[0], numbers=numbers)

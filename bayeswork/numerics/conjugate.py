@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax.tree_util import Partial
 
 from bayeswork.numerics import variates
-from bayeswork.numerics.chains import key_of
+from bayeswork.numerics.keys import key_of
 
 STATIC = {"static": True}
 # So far out that one of a gamma's two statistics is lost in the rounding of the other.

@@ -15,8 +15,8 @@ from jax.tree_util import Partial
 from bayeswork.errors import ModelError
 from bayeswork.numerics import variates
 from bayeswork.numerics.batching import Floats, Indices, lanes_for
-from bayeswork.numerics.chains import key_of
 from bayeswork.numerics.conjugate import STATIC
+from bayeswork.numerics.keys import key_of
 from bayeswork.numerics.sparsity import find_groups
 
 # The most terms that may be computed for one value of every element.

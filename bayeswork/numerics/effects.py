@@ -10,15 +10,14 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.linalg import cho_solve
 from jax.tree_util import Partial
 from scipy.special import roots_hermitenorm
 
 from bayeswork.numerics.batching import Floats
 from bayeswork.numerics.sparsity import Groups
+from bayeswork.numerics.triangles import WRITTEN_OUT, cholesky, solve_vector
 
-# A quadratic is solved in one step; the other two mend its rounding.
-MAX_ITERATIONS, GAUSSIAN_ITERATIONS = 80, 3
+MAX_ITERATIONS = 80
 
 
 @jax.tree_util.register_dataclass
@@ -27,15 +26,21 @@ class Effects:
     """The effects are held as a (group, slot) array, padded with standard normal dummies."""
 
     joint: Partial
-    of_term: jax.Array
-    position: jax.Array  # of each effect in the flattened padded array
-    start: jax.Array
-    is_padding: jax.Array
+    of_term: Any
+    #: Of each effect in the flattened padded array; None if that is where they stand already.
+    position: Any
+    start: Any
+    is_padding: Any
     #: For a sparse Hessian: each colour's effects, and the slot of that colour in each term.
-    coloured: tuple[jax.Array, jax.Array] | None
+    coloured: tuple[Any, Any] | None
     #: Quadrature nodes for each group; 1 is Laplace's approximation.
     nodes: int = field(metadata={"static": True})
     is_gaussian: bool = field(metadata={"static": True})
+
+    @property
+    def places(self) -> Any:
+        """`position`, as an index."""
+        return slice(None) if self.position is None else self.position
 
 
 def cells_needed(groups: Groups, nodes: int) -> int:
@@ -44,9 +49,7 @@ def cells_needed(groups: Groups, nodes: int) -> int:
     return len(groups.of_term) * max(passes, nodes) + groups.count * groups.width**2
 
 
-def effects_of(
-    joint: Partial, groups: Groups, start: Floats, nodes: int, is_gaussian: bool
-) -> Effects:
+def effects_of(joint: Partial, groups: Groups, start: Floats, nodes: int, is_gaussian: bool) -> Any:
     """Lay the effects out by group. The search for their modes always begins at `start`."""
     shape, terms = (groups.count, groups.width), len(groups.of_term)
     position = groups.of_value * groups.width + groups.slot
@@ -63,16 +66,17 @@ def effects_of(
         slots = np.zeros((terms, colours.max() + 1), int)
         slots[rows, colours[columns]] = groups.slot[columns]
         coloured = np.array([padded(colours == c) for c in range(slots.shape[1])], float), slots
-    return Effects(
+    effects = Effects(
         joint=joint,
-        of_term=jnp.asarray(groups.of_term),
-        position=jnp.asarray(position),
-        start=jnp.asarray(padded(start)),
-        is_padding=jnp.asarray(~padded(np.ones(len(start), bool))),
-        coloured=jax.device_put(coloured),
+        of_term=groups.of_term,
+        position=None if np.array_equal(position, np.arange(np.prod(shape))) else position,
+        start=padded(start),
+        is_padding=~padded(np.ones(len(start), bool)),
+        coloured=coloured,
         nodes=nodes,
         is_gaussian=is_gaussian,
     )
+    return jax.device_put(effects)
 
 
 def integrate(effects: Effects, point: jax.Array, responses: Any) -> tuple[jax.Array, jax.Array]:
@@ -93,13 +97,13 @@ def integrate(effects: Effects, point: jax.Array, responses: Any) -> tuple[jax.A
     if effects.is_gaussian:
         # The density is a quadratic: its top lies half a Newton step's forecast above any point.
         value, gradient, curvature = density.as_quadratic(mode, factor)
-        factor = _cholesky(curvature)
-        top = value + (gradient * _solve(factor, gradient)).sum(axis=1) / 2
+        factor = cholesky(curvature)
+        top = value + (solve_vector(factor, gradient) ** 2).sum(axis=1) / 2
     else:
         # These steps move nothing, but each gives the mode one more exact derivative in the point.
         for _ in range(2):
             mode += _solve(factor, density.gradient(mode))
-        top, factor = density.by_group(mode), _cholesky(density.curvature(mode))
+        top, factor = density.by_group(mode), cholesky(density.curvature(mode))
     volumes = np.log(2 * np.pi) / 2 - jnp.log(jnp.diagonal(factor, axis1=1, axis2=2))
     return top + volumes.sum(axis=1), density.terms(mode)
 
@@ -109,8 +113,8 @@ def conditional_effects(
 ) -> Any:
     """The effects given the point and the data: their mode, plus `noise` conditional SDs."""
     mode, factor = _mode(_Density(effects, point, responses))
-    padded = jnp.zeros(mode.size).at[effects.position].set(noise).reshape(mode.shape)
-    return (mode + _solve(factor, jnp.matvec(factor, padded))).ravel()[effects.position]
+    padded = jnp.zeros(mode.size).at[effects.places].set(noise).reshape(mode.shape)
+    return (mode + solve_vector(factor, padded, transposed=True)).ravel()[effects.places]
 
 
 @dataclass(frozen=True)
@@ -122,7 +126,7 @@ class _Density:
     responses: Any
 
     def terms(self, padded: jax.Array) -> Any:
-        return self.effects.joint(self.point, padded.ravel()[self.effects.position], self.responses)
+        return self.effects.joint(self.point, padded.ravel()[self.effects.places], self.responses)
 
     def by_group(self, padded: jax.Array) -> jax.Array:
         dummies = jnp.where(self.effects.is_padding, (padded**2 + np.log(2 * np.pi)) / 2, 0)
@@ -135,22 +139,17 @@ class _Density:
     def as_quadratic(self, padded: jax.Array, factor: jax.Array) -> tuple[jax.Array, ...]:
         """The value, gradient and curvature, if the density is quadratic in the effects.
 
-        Differences of gradients are then exact, and compile much faster than derivatives of them.
+        Differences are then exact, and compile much faster than derivatives of derivatives.
         """
-        if self.effects.coloured is not None:
+        if (width := padded.shape[1]) > WRITTEN_OUT:
             return self.by_group(padded), self.gradient(padded), self.curvature(padded)
-        steps = 1 / jnp.linalg.norm(factor, axis=2)  # one conditional SD
-        width = padded.shape[1]
-        moved = padded + jnp.eye(width + 1, width, k=-1)[:, None] * steps
-
-        def both(at: jax.Array) -> Any:
-            values, pull_back = jax.vjp(self.by_group, at)
-            return values, pull_back(jnp.ones_like(values))[0]
-
-        values, gradients = jax.vmap(both)(moved)
-        taken = jnp.diagonal(moved[1:] - padded, axis1=0, axis2=2)  # the steps, as rounded
-        curvature = jnp.moveaxis(gradients[0] - gradients[1:], 0, 1) / taken[..., None]
-        return values[0], gradients[0], curvature
+        steps = (padded + 1 / jnp.linalg.norm(factor, axis=2)) - padded  # one SD, as rounded
+        moves, slopes, bends = _stencil(width)
+        values = jax.vmap(self.by_group)(padded + moves[:, None] * steps)
+        changes = (values - values[0]).T
+        curvature = -(changes[:, None, None] * bends).sum(axis=-1)
+        gradient = (changes[:, None] * slopes).sum(axis=-1)
+        return values[0], gradient / steps, curvature / steps[:, None] / steps[..., None]
 
     def curvature(self, padded: jax.Array) -> Any:
         """Minus each group's Hessian. Groups are independent, so one pass serves them all."""
@@ -166,6 +165,17 @@ class _Density:
         local = jax.jacfwd(jax.jacfwd(moved))(jnp.zeros(len(directions)))
         places = self.effects.of_term[:, None, None], slots[:, :, None], slots[:, None, :]
         return (unit * self.effects.is_padding[:, None]).at[places].add(-local, mode="drop")
+
+
+def _stencil(width: int) -> tuple[Floats, Floats, Floats]:
+    """Moves that fix a quadratic, and the weights on its values there that give its derivatives."""
+    axes, (rows, columns) = np.eye(width), np.triu_indices(width)
+    moves = np.vstack([0 * axes[0], axes, -axes, (axes[rows] + axes[columns])[rows < columns]])
+    powers = np.column_stack([np.ones(len(moves)), moves, moves[:, rows] * moves[:, columns]])
+    weights = np.linalg.inv(powers).round(1)  # they are whole numbers and halves
+    bends = np.zeros((width, width, len(moves)))
+    bends[rows, columns] = weights[1 + width :]
+    return moves, weights[1 : 1 + width], bends + bends.swapaxes(0, 1)
 
 
 class _Search(NamedTuple):
@@ -187,8 +197,9 @@ def _mode(density: _Density) -> tuple[jax.Array, jax.Array]:
     """
     start = density.effects.start
     count, width = start.shape
-    is_gaussian = density.effects.is_gaussian
-    iterations = GAUSSIAN_ITERATIONS if is_gaussian else MAX_ITERATIONS
+    if density.effects.is_gaussian:  # one step reaches the top of a quadratic
+        factor = cholesky(density.curvature(start))
+        return start + _solve(factor, density.gradient(start)), factor
 
     def iterate(state: _Search) -> _Search:
         trial = state.at + state.step
@@ -201,7 +212,7 @@ def _mode(density: _Density) -> tuple[jax.Array, jax.Array]:
         eased = jnp.where(state.damping > 1e-3, state.damping / 10, 0)
         damping = jnp.where(better | state.done, eased, jnp.maximum(10 * state.damping, 0.1))
         stiffer = damping[:, None, None] * jnp.abs(curvature) * jnp.eye(width)
-        step = _solve(_cholesky(curvature + stiffer), gradient)
+        step = _solve(cholesky(curvature + stiffer), gradient)
         shortfall = jnp.where(damping == 0, (gradient * step).sum(axis=1), jnp.inf)
         at_rounding = (shortfall < 1e-6) & (shortfall > state.shortfall / 4)
         done = state.done | (better & ((shortfall < 1e-14) | at_rounding))
@@ -211,7 +222,7 @@ def _mode(density: _Density) -> tuple[jax.Array, jax.Array]:
 
     def unfinished(state: _Search) -> jax.Array:
         hopeless = state.damping > 1e20
-        return ~(state.done | hopeless).all() & (state.iteration < iterations)
+        return ~(state.done | hopeless).all() & (state.iteration < MAX_ITERATIONS)
 
     zero, infinite = jnp.zeros_like(start), jnp.full(count, jnp.inf)
     unit = jnp.broadcast_to(jnp.eye(width), (count, width, width))
@@ -227,17 +238,8 @@ def _mode(density: _Density) -> tuple[jax.Array, jax.Array]:
         jnp.array(0),
     )
     last = jax.lax.while_loop(unfinished, iterate, first)
-    return jnp.where((last.done | is_gaussian)[:, None], last.at + last.step, jnp.nan), _cholesky(
-        last.curvature
-    )
-
-
-# With one effect a group, a call to LAPACK for each group would cost more than all the rest.
-def _cholesky(blocks: jax.Array) -> Any:
-    return jnp.sqrt(blocks) if blocks.shape[1] == 1 else jnp.linalg.cholesky(blocks)
+    return jnp.where(last.done[:, None], last.at + last.step, jnp.nan), cholesky(last.curvature)
 
 
 def _solve(factor: jax.Array, vectors: jax.Array) -> Any:
-    if factor.shape[1] == 1:
-        return vectors / factor[:, 0] ** 2
-    return cho_solve((factor, True), vectors[..., None])[..., 0]
+    return solve_vector(factor, solve_vector(factor, vectors), transposed=True)

@@ -13,28 +13,15 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.linalg import solve_triangular
 from jax.tree_util import Partial
 from scipy import linalg, sparse
 
 from bayeswork.numerics.batching import Indices, compiled
-from bayeswork.numerics.chains import key_of
 from bayeswork.numerics.conjugate import STATIC
+from bayeswork.numerics.keys import key_of
 from bayeswork.numerics.objective import HESSIAN_CELLS
-
-# For matrices up to this size, plain arithmetic is many times faster than a call to LAPACK each.
-WRITTEN_OUT = 3
-
-type Shapes = tuple[tuple[str, tuple[int, ...]], ...]
-
-
-def unflattened(shapes: Shapes, flat: Any) -> dict[str, Any]:
-    """Cut a vector into named arrays."""
-    values, first = {}, 0
-    for name, shape in shapes:
-        values[name] = flat[first : first + math.prod(shape)].reshape(shape)
-        first += math.prod(shape)
-    return values
+from bayeswork.numerics.packing import Shapes, unflattened
+from bayeswork.numerics.triangles import cholesky, solve, solve_vector
 
 
 def partition(pattern: sparse.csr_array) -> tuple[Indices, Indices]:
@@ -98,11 +85,11 @@ class Gaussian:
         (root, centre), (roots, centres, coupling) = self._factors(state)
         size = self.size
         noise = jnp.zeros(size) if key is None else jax.random.normal(key, (size,))
-        shared = _solve(root, (centre + noise[self.shared])[:, None], "T")[:, 0]
+        shared = solve_vector(root, centre + noise[self.shared], transposed=True)
         if not self.local.size:
             return shared
         centres += jnp.append(noise, 0)[self.local] - coupling @ shared
-        local = _solve(roots, centres[..., None], "T")[..., 0]
+        local = solve_vector(roots, centres, transposed=True)
         return jnp.zeros(size + 1).at[self.shared].set(shared).at[self.local].set(local)[:size]
 
     def _factors(self, state: Any) -> Any:
@@ -119,14 +106,14 @@ class Gaussian:
         columns = -jax.lax.map(curve, directions, batch_size=max(HESSIAN_CELLS // self.cost, 1))
 
         padding = jnp.eye(width) * (self.local == size)[..., None]
-        roots = _cholesky(columns[count:].T[self.local] + padding)
-        coupling = _solve(roots, columns[:count].T[self.local], "N")
-        centres = _solve(roots, slope[self.local][..., None], "N")[..., 0]
+        roots = cholesky(columns[count:].T[self.local] + padding)
+        coupling = solve(roots, columns[:count].T[self.local])
+        centres = solve_vector(roots, slope[self.local])
         # What is left for the shared elements, once the local ones are integrated out.
         precision = columns[:count, self.shared] - jnp.einsum("gwi,gwj->ij", coupling, coupling)
         pull = slope[self.shared] - jnp.einsum("gwi,gw->i", coupling, centres)
-        root = _cholesky(precision)
-        return (root, _solve(root, pull[:, None], "N")[:, 0]), (roots, centres, coupling)
+        root = cholesky(precision)
+        return (root, solve_vector(root, pull)), (roots, centres, coupling)
 
 
 @jax.tree_util.register_dataclass
@@ -183,27 +170,3 @@ def rotated(joint: Partial, shapes: Shapes, states: Sequence[Any]) -> Rotated | 
 def _precision(joint: Partial, state: Any, shapes: Shapes) -> Any:
     zeros = jnp.zeros(sum(math.prod(shape) for _, shape in shapes))
     return -jax.hessian(lambda x: joint({**state, **unflattened(shapes, x)}).sum())(zeros)
-
-
-def _cholesky(matrices: jax.Array) -> Any:
-    if not 0 < (size := matrices.shape[-1]) <= WRITTEN_OUT:
-        return jnp.linalg.cholesky(matrices) if size else matrices
-    columns = []
-    for j in range(size):
-        column = matrices[..., j] / jnp.sqrt(matrices[..., j, j, None]) * (np.arange(size) >= j)
-        matrices -= column[..., None] * column[..., None, :]
-        columns.append(column)
-    return jnp.stack(columns, axis=-1)
-
-
-def _solve(roots: jax.Array, columns: jax.Array, transpose: str) -> Any:
-    if not columns.size:
-        return columns
-    if (size := roots.shape[-1]) > WRITTEN_OUT:
-        return solve_triangular(roots, columns, trans=transpose, lower=True)
-    roots, order = (roots, range(size)) if transpose == "N" else (roots.mT, range(size)[::-1])
-    rows: dict[int, Any] = {}
-    for i in order:
-        known = sum(roots[..., i, j, None] * row for j, row in rows.items())
-        rows[i] = (columns[..., i, :] - known) / roots[..., i, i, None]
-    return jnp.stack([rows[i] for i in range(size)], axis=-2)

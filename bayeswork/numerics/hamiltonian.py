@@ -16,7 +16,8 @@ from blackjax.mcmc import hmc, nuts
 from jax.tree_util import Partial
 
 from bayeswork.numerics.batching import Floats
-from bayeswork.numerics.chains import Chains, key_of
+from bayeswork.numerics.chains import Chains
+from bayeswork.numerics.keys import key_of
 from bayeswork.numerics.whitening import Scale, improved
 
 MAX_TREE_DEPTH = 10
@@ -73,16 +74,16 @@ def tuned_draws(
     If the draws then do, they are made once more with the next.
     """
     scale, targets = Scale(first_scale), TARGETS if target_accept is None else [target_accept]
-    step_sizes = np.full(len(chains.carries), len(first_scale) ** -0.25)
+    step_sizes = np.full(chains.count, len(first_scale) ** -0.25)
+
+    def for_each_chain(value: Any) -> Floats:
+        return np.repeat(np.asarray(value, float)[None], chains.count, axis=0)
 
     def run(count: int, target: float = np.nan, shortened: float = 0.0) -> Any:
-        for carry, step_size in zip(chains.carries, step_sizes, strict=True):
-            settings = np.float64(target), np.float64(shortened)
-            carry["tuning"] = Tuning(scale, _fresh_average(step_size), *settings)
+        shared, settings = jax.tree.map(for_each_chain, (scale, (target, shortened)))
+        chains.carry["tuning"] = Tuning(shared, _fresh_average(step_sizes), *settings)
         rows = chains.run(count)
-        step_sizes[:] = [
-            np.exp(np.asarray(c["tuning"].average.log_step_size_avg)) for c in chains.carries
-        ]
+        step_sizes[:] = np.exp(chains.carry["tuning"].average.log_step_size_avg)
         return rows
 
     *scale_windows, last_window = _windows(tune)
@@ -115,11 +116,11 @@ def _windows(tune: int) -> list[int]:
     return [*windows, left, tune // 4] if windows else [tune]
 
 
-def _fresh_average(step_size: float) -> Any:
-    """BlackJAX's initial dual-averaging state, built without compiling anything."""
-    log_step = np.log(np.float64(step_size))
+def _fresh_average(step_sizes: Floats) -> Any:
+    """BlackJAX's initial dual-averaging state of each chain, built without compiling anything."""
+    logs = np.log(step_sizes)
     return DualAveragingAdaptationState(
-        log_step, log_step, np.int64(1), np.float64(0), log_step + np.log(2)
+        logs, logs, np.ones(len(logs), int), np.zeros(len(logs)), logs + np.log(2)
     )
 
 

@@ -11,7 +11,7 @@ from jax.tree_util import Partial
 
 from bayeswork.numerics import variates
 from bayeswork.numerics.batching import Indices
-from bayeswork.numerics.chains import key_of
+from bayeswork.numerics.keys import key_of
 from bayeswork.numerics.sparsity import Groups
 
 

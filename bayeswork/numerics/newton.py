@@ -53,8 +53,9 @@ def climb(
 ) -> Climb:
     """Ascend from each start. `bounded` marks the coordinates that are on a log or logit scale."""
     count, size = starts.shape
+    known = None  # the first expansion
     if basis is None:
-        scales = coordinate_scales(objective, starts, which, bounded)
+        scales, known = _along_coordinates(objective, starts, which, bounded)
         bases, roots = scales[..., None] * np.eye(size), np.eye(size) / scales[..., None]
     else:
         bases, roots = np.tile(basis, (count, 1, 1)), np.tile(np.linalg.inv(basis), (count, 1, 1))
@@ -73,7 +74,9 @@ def climb(
     with np.errstate(all="ignore"):  # wild trial points overflow, and are rejected
         for iteration in range(MAX_ITERATIONS):
             before = state.step[active]
-            gain = _iterate(objective, state, active, which[active], bounded)
+            at = state.point[active], state.basis[active], which[active]
+            expansion, known = known or objective.expansions(*at), None
+            gain = _iterate(objective, expansion, state, active, which[active], bounded)
             idle[active] = np.where(gain > 100 * SMALL_GAIN, 0, idle[active] + (gain < SMALL_GAIN))
             fresh = active[(idle[active] <= 1) & (iteration < MAX_ITERATIONS - 3 * PATIENCE)]
             state.earlier_point[fresh] = state.point[fresh]
@@ -90,19 +93,33 @@ def coordinate_scales(
     objective: Objective, points: Floats, which: Indices, bounded: Mask
 ) -> Floats:
     """A first guess at each coordinate's standard error, from the curvature along it alone."""
-    count, size = points.shape
-    hessians = objective.expansions(points, np.tile(np.eye(size), (count, 1, 1)), which)[2]
+    return _along_coordinates(objective, points, which, bounded)[0]
+
+
+def _along_coordinates(
+    objective: Objective, points: Floats, which: Indices, bounded: Mask
+) -> tuple[Floats, tuple[Floats, ...]]:
+    """`coordinate_scales`, and the expansion along axes of those lengths."""
+    axes = np.tile(np.eye(points.shape[1]), (len(points), 1, 1))
+    values, gradients, hessians = objective.expansions(points, axes, which)
     curvatures = np.abs(np.diagonal(hessians, axis1=1, axis2=2))
     scales = np.where(np.isfinite(curvatures) & (curvatures > 0), curvatures, 1) ** -0.5
-    return np.where(bounded, np.minimum(scales, 1), scales)
+    scales = np.where(bounded, np.minimum(scales, 1), scales)
+    with np.errstate(all="ignore"):
+        return scales, (values, gradients * scales, hessians * scales[:, None] * scales[..., None])
 
 
 def _iterate(
-    objective: Objective, state: Climb, rows: Indices, which: Indices, bounded: Mask
+    objective: Objective,
+    expansion: tuple[Floats, ...],
+    state: Climb,
+    rows: Indices,
+    which: Indices,
+    bounded: Mask,
 ) -> Floats:
     """Take one step in each of `rows`. Returns the gains beyond rounding; NaN where stuck."""
     point, basis, root = state.point[rows], state.basis[rows], state.root[rows]
-    value, gradient, hessian = objective.expansions(point, basis, which)
+    value, gradient, hessian = expansion
     usable = np.isfinite(value + gradient.sum(axis=1) + hessian.sum(axis=(1, 2)))
     gradient[~usable], hessian[~usable] = 0, -np.eye(point.shape[1])
 

@@ -10,7 +10,7 @@ import numpy as np
 from jax.tree_util import Partial
 from numpy.typing import NDArray
 
-from bayeswork.numerics.batching import Floats, Indices, compiled, in_batches, lanes_for, take
+from bayeswork.numerics.batching import Floats, Indices, call, compiled, in_batches, lanes_for, take
 
 # The most numbers that a Hessian's intermediate arrays may hold at once.
 HESSIAN_CELLS = 2**24
@@ -74,7 +74,7 @@ class Objective:
 
     def pointwise(self, point: Floats) -> Floats:
         """The original data's terms."""
-        return np.asarray(_pointwise(self.terms, point, self.responses))
+        return np.asarray(call(self.terms, point, self.responses))
 
     def scores(self, point: Floats, basis: Floats | None = None) -> Floats:
         """The slope of each of the original data's terms (a row) along each column of a basis."""
@@ -102,11 +102,18 @@ class Objective:
             lanes = max(lanes, 2 ** int(np.log2(most)))
         weights = np.ones((1, self.length), np.float32) if self.weights is None else self.weights
         shared = {name: y for name, y in self.responses.items() if name not in self.replicated}
+        varying = dict(self.replicated)
+        if self.overhead:  # an integral is slow to compile, so replicates use the original's code
+            shared, varying = {}, varying | {n: np.asarray(y)[None] for n, y in shared.items()}
 
         def run(batch: Indices) -> Any:
-            own = take(dict(self.replicated), which[batch]), weights[which[batch] % len(weights)]
+            def own(rows: NDArray[Any]) -> NDArray[Any]:
+                return rows[which[batch] % len(rows)]
+
+            responses = {name: own(rows) for name, rows in varying.items()}
+            inputs = [array[batch] for array in arrays]
             return _each_problem(
-                self.terms, shared, *own, *take(arrays, batch), each=kernel, **static
+                self.terms, shared, responses, own(weights), *inputs, each=kernel, **static
             )
 
         return in_batches(run, len(which), lanes)
@@ -142,11 +149,6 @@ def _expansion(total: _Total, point: jax.Array, basis: jax.Array, cost: int) -> 
     at_once = max(HESSIAN_CELLS // cost, 1)
     columns = jax.lax.map(lambda direction: change(direction)[1], basis.T, batch_size=at_once)
     return value, gradient @ basis, columns @ basis
-
-
-@compiled
-def _pointwise(terms: Partial, point: jax.Array, responses: Any) -> Any:
-    return terms(point, responses)
 
 
 @compiled

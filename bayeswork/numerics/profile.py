@@ -5,7 +5,7 @@ Wherever the maximum then falls is exactly a point of the profile, so one uncons
 serves free variables, elements of a simplex and Deterministics alike.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -17,8 +17,6 @@ from bayeswork.numerics.objective import Objective
 from bayeswork.numerics.refit import solve
 from bayeswork.numerics.summit import Status, Summit
 
-# Model variables cannot have a slash in their names.
-SPRING = "/spring"
 TOLERANCE, MAX_ROUNDS = 1e-5, 60
 
 
@@ -47,15 +45,10 @@ class Profiler:
 
         The root is NaN where no maximum was found.
         """
-        count, objective = len(elements), self.objective
+        count = len(elements)
         springs = np.column_stack([elements, targets, 0.02 * self.scales[elements]])
-        pulled = replace(
-            objective,
-            terms=Partial(_with_spring, objective.terms, self.measure),
-            length=objective.length + 1,
-            weights=np.append(objective.counts, 1)[None],
-            replicated={SPRING: springs},
-        )
+        spring = Objective(Partial(_spring, self.measure), 1, replicated={"spring": springs})
+        pulled = _Pulled(**vars(self.objective), spring=spring)
         found = solve(pulled, starts, np.arange(count), self.bounded, self.summit)
         reached = self.measured(found.point)[np.arange(count), elements]
         with np.errstate(invalid="ignore"):
@@ -125,8 +118,24 @@ class Profiler:
         return limits
 
 
-def _with_spring(terms: Partial, measure: Partial, point: jax.Array, responses: Any) -> Any:
-    element, target, width = responses[SPRING]
+@dataclass(frozen=True, kw_only=True)
+class _Pulled(Objective):
+    """The spring is added outside compiled code, so the likelihood is not compiled again."""
+
+    spring: Objective
+
+    def values(self, points: Floats, which: Indices) -> Floats:
+        return super().values(points, which) + self.spring.values(points, which)
+
+    def gradients(self, points: Floats, which: Indices) -> Floats:
+        return super().gradients(points, which) + self.spring.gradients(points, which)
+
+    def expansions(self, points: Floats, bases: Floats, which: Indices) -> tuple[Floats, ...]:
+        own = super().expansions(points, bases, which)
+        return tuple(map(np.add, own, self.spring.expansions(points, bases, which)))
+
+
+def _spring(measure: Partial, point: jax.Array, settings: Any) -> Any:
+    element, target, width = settings["spring"]
     stretch = (measure(point)[element.astype(int)] - target) / width
-    data = {name: values for name, values in responses.items() if name != SPRING}
-    return jax.numpy.append(terms(point, data), -(stretch**2) / 2)
+    return -(stretch[None] ** 2) / 2

@@ -7,6 +7,7 @@ vouched for; the rest are checked against their own Hessian, or solved afresh by
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
+from functools import cached_property
 from typing import Any, Self
 
 import jax.numpy as jnp
@@ -23,6 +24,10 @@ TOLERANCE = 7e-4
 MAX_ITERATIONS = 30
 # A direction spread over rows lighter than this cannot lose them all but once in e^20 resamples.
 HEAVY_LEVERAGE = 1 / 40
+# With fewer terms than this for each coordinate, every replicate is checked by its own Hessian.
+FEW_TERMS = 15
+# A resample whose scores keep this share of their spread, in every direction, has lost none.
+KEPT_SPREAD = 0.4
 # A direction with less than this share of its original information has lost it all.
 SLACK_CURVATURE = 1e-5
 
@@ -67,13 +72,14 @@ class Refitter:
         self.summit, self.start, self.bounded = summit, start, bounded
         self.heavy: Floats | None = None  # None: so few rows that every one matters
         self.contraction = 2.0  # the most that the error after a step can be, over the step
-        if summit.status == Status.INTERIOR and original.length * HEAVY_LEVERAGE > len(start):
+        if summit.status == Status.INTERIOR and original.length > FEW_TERMS * len(start):
             leverages, self.slopes = original.influences(summit.point, summit.basis)
             leverages = leverages * original.counts
             of_unit = leverages if together is None else np.bincount(together, leverages)[together]
             # Resampling perturbs the whitened Hessian by about the root of the largest leverage.
             self.contraction = min(3 * np.sqrt(of_unit.max()), 2)
             self.heavy = np.where(of_unit < HEAVY_LEVERAGE, 0, leverages)
+            self._counts = original.counts
 
     def __call__(self, replicates: Objective, count: int) -> Refits:
         points, solved = np.tile(self.start, (count, 1)), np.zeros(count, bool)
@@ -175,6 +181,8 @@ class Refitter:
         else:
             rows = np.flatnonzero(self.heavy)
             doubtful = np.maximum(1 - replicates.weights[:, rows], 0) @ self.heavy[rows] > 0.5
+            if doubtful.any():
+                doubtful[doubtful] = ~self._keeps_spread(replicates.weights[doubtful])
         trusted, doubted = np.flatnonzero(solved & ~doubtful), np.flatnonzero(solved & doubtful)
 
         if len(trusted):
@@ -189,6 +197,22 @@ class Refitter:
             points[doubted[curved]] += step @ basis.T
             solved[doubted] = False
             solved[doubted[curved]] = np.linalg.norm(step, axis=1) < 1e-3
+
+    def _keeps_spread(self, weights: NDArray[np.floating]) -> Mask:
+        """Whether each resample has kept most of the scores' variation, in every direction."""
+        if (scores := self._standard_scores) is None:
+            return np.zeros(len(weights), bool)
+        spreads = (scores.T * weights[:, None]) @ scores
+        return np.asarray(np.linalg.eigvalsh(spreads)[:, 0] > KEPT_SPREAD)
+
+    @cached_property
+    def _standard_scores(self) -> Any:
+        """The terms' slopes, whitened; None if a row is fitted so closely that they hide it."""
+        slopes = np.nan_to_num(np.asarray(self.slopes)).T
+        variances, axes = np.linalg.eigh(slopes.T * self._counts @ slopes)
+        if variances[0] < KEPT_SPREAD:
+            return None
+        return slopes @ (axes / np.sqrt(variances)).astype(slopes.dtype)
 
 
 def solve(

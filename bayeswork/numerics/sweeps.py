@@ -10,7 +10,7 @@ from jax.tree_util import Partial
 from numpy.typing import NDArray
 
 from bayeswork.numerics import hamiltonian
-from bayeswork.numerics.batching import compiled
+from bayeswork.numerics.batching import call
 from bayeswork.numerics.chains import Chains
 
 type State = dict[str, NDArray[Any]]
@@ -71,12 +71,7 @@ def from_python(function: Callable[..., Any]) -> Callable[..., Any]:
     """A function as Python should call it: compiled if it can be, and giving NumPy arrays."""
     if not isinstance(function, Partial):
         return function
-    return lambda *arguments: jax.tree.map(np.asarray, _call(function, *arguments))
-
-
-@compiled
-def _call(function: Partial, *arguments: Any) -> Any:
-    return function(*arguments)
+    return lambda *arguments: jax.tree.map(np.asarray, call(function, *arguments))
 
 
 @jax.tree_util.register_dataclass
