@@ -130,7 +130,8 @@ def test_numbers_are_shown_to_the_digits_of_their_error(value, error, text):
 
 
 @pytest.mark.slow
-def test_new_data_of_the_same_shape_compile_nothing_and_old_models_are_freed():
+def test_new_data_of_the_same_shape_compile_nothing_and_old_models_are_freed(monkeypatch):
+    monkeypatch.setattr("bayeswork.numerics.cache._programs", set())  # far from being emptied
     events, models = [], weakref.WeakSet()
 
     def listen(event, seconds, **details):

@@ -183,7 +183,9 @@ def test_the_model_is_left_as_it_was_and_is_not_kept_alive():
 
 
 @pytest.mark.slow
-def test_new_data_of_the_same_shape_compile_nothing():
+def test_new_data_of_the_same_shape_compile_nothing(monkeypatch):
+    monkeypatch.setattr("bayeswork.numerics.cache._programs", set())  # far from being emptied
+
     def fit(seed):
         rng = np.random.default_rng(seed)
         X, y = with_intercept(rng.normal(size=61)), rng.integers(2, size=61)

@@ -18,7 +18,7 @@ from pytensor.link.utils import fgraph_to_python
 from bayeswork.errors import ModelError
 from bayeswork.graph.interpret import without_compilers
 from bayeswork.graph.jax_ops import check_row_by_row, convert
-from bayeswork.numerics.cache import keep_compiled_code
+from bayeswork.numerics.cache import keep_compiled_code, make_room_for
 
 # Every tolerance in bayeswork assumes double precision.
 jax.config.update("jax_enable_x64", True)
@@ -66,6 +66,7 @@ def to_jax(inputs: Sequence[Any], outputs: Any) -> Partial:
     code = bare.lower().as_text()
     # The code does not say what a Python callback does, so such a program equals only itself.
     fingerprint = object() if "callback" in code else hashlib.sha256(code.encode()).digest()
+    make_room_for(fingerprint)
     return Partial(_Program(fingerprint, bare.jaxpr.jaxpr, structure), data)
 
 

@@ -1,4 +1,4 @@
-"""Keeps compiled code between processes, in JAX's own cache."""
+"""Keeps compiled code between processes, in JAX's own cache, and bounds it within one."""
 
 import os
 
@@ -8,6 +8,10 @@ from platformdirs import user_cache_path
 MAX_BYTES = 256 * 2**20
 # Anything quicker is compiled faster than a full cache is tidied.
 MIN_SECONDS = 0.1
+# An analysis makes about ten programs.
+MAX_PROGRAMS = 400
+
+_programs: set[object] = set()
 
 
 def keep_compiled_code() -> None:
@@ -27,3 +31,11 @@ def keep_compiled_code() -> None:
     for name, value in settings.items():
         if name.upper() not in os.environ:
             jax.config.update(name, value)
+
+
+def make_room_for(fingerprint: object) -> None:
+    """Empty JAX's caches after many programs, since they keep a trace for every shape seen."""
+    if fingerprint not in _programs and len(_programs) >= MAX_PROGRAMS:
+        _programs.clear()
+        jax.clear_caches()
+    _programs.add(fingerprint)

@@ -142,6 +142,10 @@ def _compiled_stride(
         carry, row = kernel.step(carry, seeds)
         return carry, Packed.of(row)
 
+    def if_first(new: jax.Array, old: jax.Array) -> jax.Array:
+        """Strides follow the clock, so where one begins must not change even the rounding."""
+        return old if new is old else jnp.where(is_first, new, old)
+
     def one_chain(inputs: tuple[Packed, jax.Array]) -> tuple[Packed, Packed]:
         packed, seeds = inputs
 
@@ -149,9 +153,8 @@ def _compiled_stride(
             carry, row = step(both[0], seeds[i])
             return carry, both[1].at[i].set(row.numbers)
 
-        # Strides follow the clock, so where one begins must not change even the rounding.
-        resumed = Packed.of(kernel.resume(packed.unpacked())).numbers
-        carry = replace(packed, numbers=jnp.where(is_first, resumed, packed.numbers)).unpacked()
+        carry = packed.unpacked()
+        carry = jax.tree.map(if_first, kernel.resume(carry), carry)
         row = step.eval_shape(carry, seeds[0])[1]
         rows = jnp.zeros((len(seeds), row.numbers.size))
         carry, rows = jax.lax.fori_loop(0, length, advance, (carry, rows))

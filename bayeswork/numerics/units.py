@@ -170,8 +170,11 @@ def summed(values: Floats, labels: Indices) -> Floats:
 
 def _tally(drawn: NDArray[np.integer], size: int) -> Counts:
     counts = np.empty((len(drawn), size), np.float32)
-    for resample, units in enumerate(drawn):
-        counts[resample] = np.bincount(units, minlength=size)
+    at_once = max(2**14 // size, 1)  # few calls, on tallies that stay in the CPU's cache
+    for first in range(0, len(drawn), at_once):
+        some, own = drawn[first : first + at_once], counts[first : first + at_once]
+        cells = some + size * np.arange(len(some))[:, None]
+        own[:] = np.bincount(cells.ravel(), minlength=own.size).reshape(own.shape)
     return counts
 
 
