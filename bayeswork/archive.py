@@ -13,6 +13,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import h5netcdf
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -59,7 +60,7 @@ def read(path: str | os.PathLike[str], makers: Mapping[str, Callable[..., Any]])
     try:
         with Path(path).open("rb") as file:
             try:
-                with xr.open_datatree(file, engine="h5netcdf", decode_times=False) as tree:
+                with h5netcdf.File(file, "r") as tree:  # xarray would first label every array
                     return _Decoder(tree, makers).decode(_description(tree, path))
             except DAMAGE as error:
                 raise FileError(
@@ -69,7 +70,7 @@ def read(path: str | os.PathLike[str], makers: Mapping[str, Callable[..., Any]])
         raise FileError(f"Cannot read {path}: {error.strerror}.") from error
 
 
-def _description(tree: xr.DataTree, path: object) -> Any:
+def _description(tree: h5netcdf.File, path: object) -> Any:
     if "bayeswork_format" not in tree.attrs:
         raise FileError(f"{path} was not saved by bayeswork. Open it with ArviZ's from_netcdf.")
     if (version := int(tree.attrs["bayeswork_format"])) > FORMAT:
@@ -77,7 +78,7 @@ def _description(tree: xr.DataTree, path: object) -> Any:
             f"{path} is in format {version}, from a newer bayeswork; this one reads up to format "
             f"{FORMAT}. Upgrade bayeswork to open it."
         )
-    text = tree[GROUP]["description"].to_numpy().tobytes()
+    text = tree[GROUP]["description"][...].tobytes()
     if hashlib.sha256(text).hexdigest() != tree[GROUP].attrs["sha256"]:
         raise ValueError("its description has changed")
     return json.loads(text)
@@ -91,7 +92,11 @@ def _portable(dataset: xr.Dataset) -> xr.Dataset:
         if coord.dtype.kind not in "iufbM" and coord.ndim == 1
     }
     attributes = {key: str(value) for key, value in dataset.attrs.items()}
-    return dataset.assign_coords(labels).drop_attrs().assign_attrs(attributes)
+    bare = dataset.assign_coords(labels).copy()  # drop_attrs would copy every array too
+    for variable in bare.variables.values():
+        variable.attrs = {}
+    bare.attrs = attributes
+    return bare
 
 
 def _digest(array: NDArray[Any]) -> str:
@@ -104,8 +109,9 @@ class _Encoder:
     def __init__(self, groups: Mapping[str, xr.Dataset], fields_of: Fields) -> None:
         self._fields_of = fields_of
         self.arrays: dict[str, NDArray[Any]] = {}
+        self._digests: dict[int, tuple[NDArray[Any], str]] = {}
         self._places = {
-            _digest(array.to_numpy()): [group, name]
+            self._digest(array.to_numpy()): [group, name]
             for group, dataset in groups.items()
             for name, array in dataset.items()
             if array.dtype.kind in "iuf" and array.size > MAX_INLINE
@@ -152,17 +158,22 @@ class _Encoder:
                 return "object", type(value).__name__, self._fields_of(value)
         return "text", str(value)  # a label of some other type, which is only ever shown
 
+    def _digest(self, array: NDArray[Any]) -> str:
+        if id(array) not in self._digests:  # the array is kept, so that no other gets its id
+            self._digests[id(array)] = array, _digest(array)
+        return self._digests[id(array)][1]
+
     def _numbers(self, array: NDArray[Any]) -> list[Any]:
         if array.size <= MAX_INLINE:
             return [array.dtype.name, array.shape, array.ravel().tolist(), None]
-        if (digest := _digest(array)) not in self._places:
+        if (digest := self._digest(array)) not in self._places:
             self._places[digest] = [GROUP, name := f"array_{len(self.arrays)}"]
             self.arrays[name] = array.ravel()
         return [array.dtype.name, array.shape, self._places[digest], digest]
 
 
 class _Decoder:
-    def __init__(self, tree: xr.DataTree, makers: Mapping[str, Callable[..., Any]]) -> None:
+    def __init__(self, tree: h5netcdf.File, makers: Mapping[str, Callable[..., Any]]) -> None:
         self._tree = tree
         self._builders: dict[str, Callable[..., Any]] = {
             "tuple": lambda *items: items,
@@ -193,8 +204,8 @@ class _Decoder:
         )
 
     def _numbers(self, dtype: str, shape: list[int], content: Any, digest: str | None) -> Any:
-        values = content if digest is None else self._tree[content[0]][content[1]].to_numpy()
-        array = np.array(values, _plain_type(dtype, "biuf")).reshape(shape)
+        values = content if digest is None else self._tree[content[0]][content[1]][...]
+        array = np.asarray(values, _plain_type(dtype, "biuf")).reshape(shape)
         if digest is not None and digest != _digest(array):
             raise ValueError(f"the values of {content[1]} have changed")
         return array

@@ -19,6 +19,7 @@ from bayeswork.graph.families import with_missing_rows
 from bayeswork.graph.input_checks import in_range, require_row_by_row
 from bayeswork.graph.marginal import MarginalModel
 from bayeswork.graph.new_inputs import named_inputs
+from bayeswork.graph.prior import known_latent
 from bayeswork.graph.quantities import Draws, Quantities
 from bayeswork.numerics.batching import Floats, Mask, map_draws, take
 from bayeswork.source import Part, Source
@@ -102,10 +103,12 @@ class Forecaster:
         """Whether the response's mean has a formula."""
         return self._target(model).graph.has_mean
 
-    def elements(self, model: CompiledModel) -> list[range]:
-        """The elements of one row's mean, if it has several."""
-        shape = self._target(model).graph.mean_shape
-        return [range(math.prod(shape))] if shape else []
+    def elements(self, model: CompiledModel) -> list[Sequence[Any]]:
+        """The elements of one row's mean, if it has several, by name if the model names them."""
+        graph = self._target(model).graph
+        if not graph.mean_shape:
+            return []
+        return [graph.element_labels() or range(math.prod(graph.mean_shape))]
 
     def draws_effects(self, model: CompiledModel) -> bool:
         """Whether the groups' own effects must be put back into a likelihood fit."""
@@ -144,7 +147,7 @@ class Forecaster:
             if repeat and self._data is not None:  # one resample's model may be undefined alone
                 self._require_defined(target.graph.undefined(drawn, rows), first)
             first += rows
-            new = target.graph.draw(self._rng, drawn, rows).astype(float)
+            new = target.graph.draw(self._rng, drawn, rows).astype(float, copy=False)
             if at_modes:
                 found = at_modes.measure(partial(_rows, mean, rows))
                 undecided = np.isnan(found) & ~np.isnan(means)
@@ -187,10 +190,9 @@ class Forecaster:
         return target.graph.draw_effects(self._rng, draws) if target.fresh else {}
 
     def _make_target(self, model: CompiledModel) -> _Target:
-        snapshot, data = model.snapshot, self._data
+        reading, snapshot, data = model, model.snapshot, self._data
         latent = list(model.integrated)
-        with suppress(ModelError):  # a Potential of unknown role leaves nothing known to be latent
-            latent = latent + (model.latent if not latent or self._groups == "new" else [])
+        latent += known_latent(model) if not latent or self._groups == "new" else []
         # A label belongs to one row of the data, so a prediction never keeps it.
         is_label = {name: snapshot.values[name].dtype != "float64" for name in latent}
         fresh = [name for name in snapshot.free if name in latent]
@@ -202,16 +204,18 @@ class Forecaster:
             options = {"new_groups": True} if self._groups == "new" else {}
             data = snapshot.at_new_data(_as_frame(data), **options)
         if isinstance(data, pm.Model):
-            snapshot, data = read(data, model.roles).snapshot, None
+            reading = read(data, model.roles)
+            snapshot, data = reading.snapshot, None
             _require_same_parameters(model, snapshot, but=fresh)
             fresh = [name for name in fresh if name in snapshot.free]
         response = list(snapshot.responses)[self._position]
         inputs, count, has_new_rows = named_inputs(
             snapshot, response, data, [m.snapshot for m in self._models]
         )
-        graph = AtInputs(snapshot, response, inputs, fresh)
-        if has_new_rows:
+        graph = AtInputs.of(reading, response, inputs, fresh)
+        if has_new_rows and not graph.is_row_by_row:
             require_row_by_row(graph)
+            graph.is_row_by_row = True
         return _Target(graph, in_range(graph, inputs), count, fresh)
 
 
@@ -227,7 +231,7 @@ def _as_inputs(model: CompiledModel, response: str, other: pm.Model) -> Any:
     with suppress(ModelError):
         inputs, count, has_new_rows = named_inputs(snapshot, response, data, [])
         if has_new_rows and count == len(np.atleast_1d(theirs.responses.get(response, ()))):
-            require_row_by_row(AtInputs(snapshot, response, inputs, []))
+            require_row_by_row(AtInputs.of(model, response, inputs, []))
             return data
     return other
 

@@ -11,7 +11,7 @@ import xarray as xr
 
 from bayeswork.errors import Finding, listed
 from bayeswork.forecaster import Block, Forecaster
-from bayeswork.numerics.batching import Floats
+from bayeswork.numerics.batching import Floats, in_threads
 from bayeswork.numerics.bootstrap_intervals import MAX_FAILED_SHARE, is_unvaried, moments
 from bayeswork.numerics.intervals import quantile_limits
 from bayeswork.present import tables
@@ -107,10 +107,10 @@ class Prediction(Displayed):
 def predict(source: Source, method: str, forecaster: Forecaster, prob: float) -> Prediction:
     """A fit's prediction, from its draws."""
     is_plug_in = source.approximation is not None
-    blocks = _blocks(source, forecaster)
     parts, kept, cells = [], [], 0
-    for block in blocks:
-        parts.append(_summarised(block, source, prob))
+    blocks = _blocks(source, forecaster)  # drawn in order, while earlier ones are summarised
+    for block, part in in_threads(lambda each: (each, _summarised(each, source, prob)), blocks):
+        parts.append(part)
         cells += block.new.size
         kept += [block.new] if cells <= KEPT_CELLS else []
     table = pd.concat(parts, ignore_index=True)
@@ -159,15 +159,16 @@ def _joined(blocks: Sequence[Block], axis: int) -> Block:
 
 
 def _summarised(block: Block, source: Source, prob: float) -> pd.DataFrame:
-    means, new = (each.reshape(len(each), -1).T for each in block)
+    means, new = (np.ascontiguousarray(each.reshape(len(each), -1).T) for each in block)
     mean, se = moments(means)
     limits = quantile_limits(means, prob)
     new_limits: Floats = np.full_like(limits, np.nan)
     if new.shape[:1] == means.shape[:1]:  # the levels of a category have no order to band
         new_limits = quantile_limits(new, prob)
-        is_whole = (np.isnan(new) | (new % 1 == 0)).all()
+        is_whole = not any((np.rint(row) != row)[~np.isnan(row)].any() for row in new)
         new_limits = np.round(new_limits) if is_whole else new_limits
-        mean = np.where(np.isnan(means).all(axis=1), moments(new)[0], mean)
+        simulated = np.isnan(means).all(axis=1)
+        mean[simulated] = moments(new[simulated])[0]
         undecided = np.isnan(new).mean(axis=1)
     else:
         undecided = np.isnan(means).mean(axis=1)

@@ -10,6 +10,7 @@ from bayeswork.graph.compiled import CompiledModel
 from bayeswork.graph.quantities import Draws, Lifted, Quantities
 from bayeswork.numerics.batching import Floats, Indices
 from bayeswork.numerics.bootstrap_intervals import spread_of
+from bayeswork.numerics.draws import count_of
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class Part:
     lifted: Lifted = field(default_factory=dict)
 
     def __len__(self) -> int:
-        return len(next(iter(self.draws.values())))
+        return count_of(self.draws)
 
     def measure(self, function: Callable[[Draws], Floats]) -> Floats:
         """A row of values for each draw, with NaN for those that its data leave undecided."""

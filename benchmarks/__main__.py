@@ -80,7 +80,7 @@ def main() -> None:
         raise SystemExit("No case has those words in its name. See --list --long.")
     if options.list:
         for case in cases:
-            print(f"{case.name:48}{', '.join(side.name for side in case.peers)}")
+            print(f"{case.name:56}{', '.join(side.name for side in case.peers)}")
         return
     with TemporaryDirectory(prefix="benchmarks-") as folder:
         if options.profile:

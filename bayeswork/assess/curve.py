@@ -1,17 +1,21 @@
 """The fitted curve with each method's band, for a model whose mean depends on one covariate."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
 
 from bayeswork.assess.simulation import simulate
+from bayeswork.errors import ModelError
+from bayeswork.forecaster import Forecaster
 from bayeswork.graph.compiled import CompiledModel
+from bayeswork.graph.quantities import Quantities
 from bayeswork.numerics.batching import Floats, take
 from bayeswork.present.content import Curve
 from bayeswork.results import Fit
 
-MAX_POINTS = 200
+MIN_POINTS, GRID_POINTS, MAX_POINTS = 16, 60, 200
 
 
 def fitted_curve(fits: Mapping[str, Fit]) -> Curve | None:
@@ -38,19 +42,28 @@ def fitted_curve(fits: Mapping[str, Fit]) -> Curve | None:
         return None
 
     rows = distinct[np.linspace(0, len(distinct) - 1, min(len(distinct), MAX_POINTS)).astype(int)]
-    quantities = model.quantities_at_rows(mean, rows)
-    bands = {
-        method: fit.source.describe(quantities)
-        .summary()[["estimate", "lower", "upper"]]
-        .set_axis(x[rows])
-        for method, fit in fits.items()
-    }
+    bands = None
+    if len(rows) < MIN_POINTS:  # joining so few would draw a polygon
+        grid = np.union1d(np.linspace(x.min(), x.max(), GRID_POINTS), x)
+        with suppress(ModelError):  # x may be a code, with nothing between its values
+            forecaster = Forecaster(
+                model, {covariate: grid}, None, "same", np.random.default_rng(0)
+            )
+            if forecaster.has_mean(model) and not (model.integrated or forecaster.findings):
+                [(quantities, _)] = forecaster.quantities(first.source)
+                bands = _bands(fits, quantities, grid)
+    bands = bands or _bands(fits, model.quantities_at_rows(mean, rows), x[rows])
     return Curve(
         x_label=covariate,
         y_label=response,
         points=pd.Series(y, index=x),
         bands=pd.concat(bands, names=["method", "x"]),
     )
+
+
+def _bands(fits: Mapping[str, Fit], means: Quantities, x: Floats) -> dict[str, pd.DataFrame]:
+    tables = {method: fit.source.describe(means).summary() for method, fit in fits.items()}
+    return {m: t[["estimate", "lower", "upper"]][: len(x)].set_axis(x) for m, t in tables.items()}
 
 
 def _mean_along(fit: Fit, x: Floats) -> str | None:

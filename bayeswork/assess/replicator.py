@@ -121,7 +121,7 @@ class Replicator:
     def _table(self, data: _Data) -> pd.DataFrame:
         columns: dict[tuple[str, str], Floats] = {}
         for name, values in data.items():
-            rows = values.reshape(len(values), -1).astype(float)
+            rows = values.reshape(len(values), -1).astype(float, copy=False)
             with np.errstate(all="ignore"):  # a statistic can be undefined for a constant replicate
                 found = self._statistics[name](rows)
             if not self._of_residuals:  # under a vague prior, no row has an expected value

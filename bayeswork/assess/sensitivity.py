@@ -3,9 +3,8 @@
 import numpy as np
 from arviz_stats.base import array_stats
 
-from bayeswork.assess.simulation import known_latent
 from bayeswork.errors import Finding, listed
-from bayeswork.graph.prior import log_prior
+from bayeswork.graph.prior import known_latent, log_prior
 from bayeswork.numerics.batching import map_draws
 from bayeswork.present.tables import element_labels, number
 from bayeswork.results import Fit

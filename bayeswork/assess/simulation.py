@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from bayeswork.errors import ModelError
 from bayeswork.graph.compiled import CompiledModel
 from bayeswork.graph.marginal import MarginalModel
+from bayeswork.graph.prior import known_latent
 from bayeswork.graph.quantities import Draws
 from bayeswork.numerics.batching import map_draws
 from bayeswork.numerics.draws import count_of
@@ -21,14 +21,6 @@ def simulate(
     cost = sum(y.size for y in model.responses.values())
     arguments = map_draws(model.simulator_arguments, own, cost)
     return model.simulator.draw(rng, arguments, count_of(own))
-
-
-def known_latent(model: CompiledModel) -> list[str]:
-    """The latent variables not yet integrated out. A Potential of unknown role hides them all."""
-    try:
-        return model.latent
-    except ModelError:
-        return []
 
 
 def group_effects(model: CompiledModel) -> list[str]:

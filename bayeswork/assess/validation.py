@@ -3,11 +3,12 @@
 import numpy as np
 
 from bayeswork.errors import Finding
+from bayeswork.graph.opened import at_arguments
 from bayeswork.methods.around_maximum import AroundMaximum
 from bayeswork.methods.refitting import block_size, refitter_of
 from bayeswork.methods.replication import Fitted
 from bayeswork.methods.resampling import weighted
-from bayeswork.numerics.batching import Floats, Indices, in_threads
+from bayeswork.numerics.batching import Floats, Indices, in_threads, map_draws
 from bayeswork.numerics.summit import Status
 from bayeswork.numerics.units import Units, summed
 from bayeswork.results import LikelihoodFit
@@ -57,18 +58,23 @@ def cross_validated(fitted: Fitted, units: Units, folds: list[Indices]) -> Float
         fold_of[fold] = number
     refit, block = refitter_of(fitted, fold_of[units.of_row]), block_size(fitted)
 
-    def loglik_at(point: Floats) -> Floats:
-        return summed_by_unit(fitted, units.of_row, objective.pointwise(point))
+    terms = at_arguments(objective.terms, objective.responses)
+
+    def loglik_at(points: Floats) -> Floats:
+        """Axes (unit, point)."""
+        return summed_by_unit(fitted, units.of_row, map_draws(terms, points, objective.cost).T)
 
     def run(first: int) -> None:
         own = folds[first : first + block]
         refits = refit(weighted(units, units.without(own)).problems(model, objective), len(own))
-        for i, fold in enumerate(own):
-            if refits.status[i] <= Status.KINK or refits.is_partial[i]:
-                held_out[fold] = found = loglik_at(refits.point[i])[fold]
-                if refits.is_partial[i]:  # what the other folds leave open may not matter here
-                    other = loglik_at(refits.point[i] + refits.slack[i])[fold]
-                    held_out[fold] = np.where(np.abs(other - found) > 1e-4, np.nan, found)
+        left_out = np.concatenate(own)
+        at = left_out, fold_of[left_out] - first
+        found = loglik_at(refits.point)[at]
+        is_decided = (refits.status <= Status.KINK)[at[1]]
+        if refits.is_partial.any():  # what the other folds leave open may not matter here
+            matters = np.abs(loglik_at(refits.point + refits.slack)[at] - found) > 1e-4
+            is_decided = np.where(refits.is_partial[at[1]], ~matters, is_decided)
+        held_out[left_out] = np.where(is_decided, found, np.nan)
 
     list(in_threads(run, range(0, len(folds), block)))
     return held_out

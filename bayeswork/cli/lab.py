@@ -57,6 +57,8 @@ def deviance(
 
     The truth is y ~ N(0.15 x1 - 0.4 x2, 1). Regressions with 1 to 5 coefficients are fitted.
     """
+    if as_json:  # every row has an aic
+        rest["criteria"] = ["aic", *rest["criteria"]]
     with console.without_traceback():
         figure = _checked(figure, [rest["checkpoint"]])
         with cluster.executor(scheduler) as executor:

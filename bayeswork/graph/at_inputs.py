@@ -6,6 +6,7 @@ stays as the user wrote it, so nothing depends on how the model declares its siz
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 import jax
@@ -18,7 +19,14 @@ from pytensor.graph.traversal import toposort
 from pytensor.scalar.basic import Cast
 
 from bayeswork.errors import ModelError, listed
-from bayeswork.graph.families import distribution, mean_of, uncensored, with_missing_rows
+from bayeswork.graph.compiled import CompiledModel
+from bayeswork.graph.families import (
+    distribution,
+    mean_of,
+    parameters_of,
+    uncensored,
+    with_missing_rows,
+)
 from bayeswork.graph.interpret import evaluate
 from bayeswork.graph.quantities import Lifted
 from bayeswork.graph.row_slices import rows_of
@@ -26,6 +34,7 @@ from bayeswork.graph.simulator import Simulator
 from bayeswork.graph.snapshot import Snapshot, substitute
 from bayeswork.graph.to_jax import to_jax
 from bayeswork.numerics.batching import map_draws
+from bayeswork.numerics.draws import count_of
 
 type Arrays = Mapping[str, NDArray[Any]]
 
@@ -63,7 +72,21 @@ class AtInputs:
         self._has_rows = [tuple(shape[:1]) == (self.length,) for shape in shapes]
         #: The shape of one row's mean.
         self.mean_shape = tuple(shapes[0][1:].tolist())
-        self._functions: dict[object, Partial] = {}
+        #: Set once it is known that a row's prediction depends on that row's inputs alone.
+        self.is_row_by_row = False
+        self._function = lru_cache(16)(self._make_function)
+        self._effects = lru_cache(4)(self._make_effects)
+
+    @classmethod
+    def of(
+        cls, model: CompiledModel, response: str, inputs: Arrays, fresh: Sequence[str]
+    ) -> "AtInputs":
+        """One that lives as long as the model, for all inputs of these names and types."""
+        made: dict[object, AtInputs] = vars(model).setdefault("_at_inputs", {})
+        types = tuple((name, array.dtype) for name, array in inputs.items())
+        if (key := (model.snapshot, response, types, tuple(fresh))) not in made:
+            made[key] = cls(model.snapshot, response, inputs, fresh)
+        return made[key]
 
     def blocks(
         self, inputs: Arrays, count: int, most: int, known: Sequence[str], lifted: Lifted
@@ -73,7 +96,7 @@ class AtInputs:
         Yields two functions of the `known` variables' values, which give the block's mean and the
         arguments for `draw`, and the number of leading rows that are not padding.
         """
-        n = self.length
+        n, given = self.length, (tuple(known), tuple(lifted.items()))
         width, batches = min(n, count, most), -(-count // n)
         together = min(batches, max(most // width, 1)) if width == n else 1
         for first in range(0, batches, together):
@@ -86,10 +109,24 @@ class AtInputs:
             for start in range(0, min(left, n), width):
                 index = np.tile(np.minimum(np.arange(start, start + width), n - 1), (together, 1))
                 mean, arguments = (
-                    Partial(_stacked, self._function(part, width, known, lifted), batch, index)
+                    Partial(_stacked, self._function(part, width, *given), batch, index)
                     for part in ("mean", "arguments")
                 )
                 yield mean, arguments, min(together * width, left - start)
+
+    def element_labels(self) -> Sequence[Any] | None:
+        """The coords of a row's mean: the response's own, or those of a category's chances."""
+        snapshot, names = self.snapshot, [self.response]
+        if snapshot.family(self.response) == "Categorical":
+            [chances] = parameters_of(snapshot.observed[self.response])
+            # A Deterministic is a copy of its expression, and either may have been passed on.
+            copies = {name: snapshot.named[name] for name in snapshot.deterministics}
+            names = [n for n, v in copies.items() if chances in (v, *_sole_input(v))]
+        for dims in filter(None, map(snapshot.dims.get, names)):
+            labels = snapshot.coords.get(dims[-1]) or ()
+            if (len(set(labels)),) == (len(labels),) == self.mean_shape:
+                return list(labels)
+        return None
 
     def undefined(self, arguments: Sequence[NDArray[Any]], rows: int) -> NDArray[np.bool_]:
         """Which of a block's first `rows` have an argument that is NaN in every draw."""
@@ -129,31 +166,28 @@ class AtInputs:
         known = {name: draws[name] for name in self.snapshot.free if name in draws}
         simulator, arguments = self._effects(tuple(n for n in known if n not in self.fresh))
         own = {name: values for name, values in known.items() if name not in self.fresh}
-        count = len(next(iter(own.values())))
-        return simulator.draw(rng, map_draws(arguments, own, self.length), count)
+        return simulator.draw(rng, map_draws(arguments, own, self.length), count_of(own))
 
-    def _effects(self, names: Sequence[str]) -> tuple[Simulator, Partial]:
+    def _make_effects(self, names: Sequence[str]) -> tuple[Simulator, Partial]:
         snapshot = self.snapshot
         random = snapshot.given({name: snapshot.free[name] for name in self.fresh}, names)
         simulator = Simulator(random, {name: snapshot.initial[name].shape for name in random})
         return simulator, to_jax([{n: snapshot.values[n] for n in names}], simulator.arguments)
 
-    def _function(self, part: str, width: int, known: Sequence[str], lifted: Lifted) -> Partial:
+    def _make_function(self, part: str, width: int, known: Sequence[str], pairs: Any) -> Partial:
         """(values, inputs, index) -> the mean, or the simulator's arguments, in those rows."""
-        if (key := (part, width, *lifted)) not in self._functions:
-            index = pt.tensor("index", shape=(width,), dtype="int64")
-            graphs = [
-                rows_of(graph, index) if has_rows else graph
-                for graph, has_rows in zip(self.graphs, self._has_rows, strict=True)
-            ]
-            is_mean = part == "mean"
-            names = [name for name in known if name not in self.fresh]
-            values = {n: self.snapshot.values[n] for n in names + self.fresh * (not is_mean)}
-            values |= {each.name: each for each in lifted.values()}
-            chosen = dict(enumerate(graphs[:1] if is_mean else graphs[1:]))
-            outputs = list(substitute(chosen, lifted).values())
-            self._functions[key] = to_jax([values, self.placeholders, index], outputs)
-        return self._functions[key]
+        index, lifted = pt.tensor("index", shape=(width,), dtype="int64"), dict(pairs)
+        graphs = [
+            rows_of(graph, index) if has_rows else graph
+            for graph, has_rows in zip(self.graphs, self._has_rows, strict=True)
+        ]
+        is_mean = part == "mean"
+        names = [name for name in known if name not in self.fresh]
+        values = {n: self.snapshot.values[n] for n in names + self.fresh * (not is_mean)}
+        values |= {each.name: each for each in lifted.values()}
+        chosen = dict(enumerate(graphs[:1] if is_mean else graphs[1:]))
+        outputs = list(substitute(chosen, lifted).values())
+        return to_jax([values, self.placeholders, index], outputs)
 
     def typical(self, graph: Any) -> Any | None:
         """The graph with the fresh effects at their means; None if one has no typical value."""
@@ -239,6 +273,11 @@ class AtInputs:
             self.placeholders[name]: pt.constant(array) for name, array in (inputs or {}).items()
         }
         return evaluate(substitute(dict(enumerate(graphs)), given).values())
+
+
+def _sole_input(variable: Any) -> list[Any]:
+    inputs = variable.owner.inputs if variable.owner else []
+    return list(inputs) if len(inputs) == 1 else []
 
 
 def _stacked(function: Partial, batches: Any, index: jax.Array, values: Any) -> Any:

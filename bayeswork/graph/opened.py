@@ -6,22 +6,16 @@ from functools import cached_property
 from typing import Any
 
 import jax
-import numpy as np
-import pymc as pm
 import pytensor.tensor as pt
 from jax.tree_util import Partial
-from pymc.distributions.transforms import Ordered, SumTo1
 from pytensor.graph import ancestors
-from pytensor.tensor.random.op import RandomVariable
 
 from bayeswork.errors import ModelError
 from bayeswork.graph.compiled import CompiledModel, flat
-from bayeswork.graph.families import distribution, mean_of
-from bayeswork.graph.interpret import evaluate
+from bayeswork.graph.families import mean_of
 from bayeswork.graph.marginal import marginal_of
 from bayeswork.graph.quantities import Lifted, Quantities
 from bayeswork.graph.simulator import Simulator
-from bayeswork.graph.snapshot import Snapshot, substitute
 from bayeswork.graph.to_jax import to_jax
 
 
@@ -120,57 +114,3 @@ def at_arguments(function: Partial, arguments: Mapping[str, Any]) -> Partial:
 
 def _at_arguments(function: Partial, arguments: Any, first: Any, *unused: Any) -> Any:
     return function(first, arguments)
-
-
-def response_at(model: CompiledModel, values: Mapping[str, Any]) -> Any:
-    """A model's one response as a plain distribution, given its parameters' values."""
-    snapshot, [name] = model.snapshot, model.responses
-    known = {
-        snapshot.values[each]: pt.constant(np.asarray(value, snapshot.values[each].dtype))
-        for each, value in values.items()
-    }
-    rv = substitute({name: distribution(snapshot, name)}, known)[name]
-    op = rv.owner.op
-    # Without its size, rows that share their parameters are one distribution.
-    return (
-        op.make_node(rv.owner.inputs[0], None, *op.dist_params(rv.owner)).outputs[1]
-        if isinstance(op, RandomVariable)
-        else rv
-    )
-
-
-def reshaped_priors(model: pm.Model) -> list[str]:
-    """The Potentials, and the variables whose transform cuts down their distribution's support."""
-
-    def cuts(transform: Any) -> bool:
-        parts = getattr(transform, "transform_list", [transform])
-        return any(isinstance(each, Ordered | SumTo1) for each in parts)
-
-    cut = [rv for rv in model.free_RVs if cuts(model.rvs_to_transforms[rv])]
-    return [each.name for each in [*model.potentials, *cut]]
-
-
-def is_outside(snapshot: Snapshot, name: str, values: Mapping[str, Any]) -> bool:
-    """Whether a free variable's value lies beyond the ends of its range, and not just on one."""
-    forward = snapshot.transforms[name].forward(
-        snapshot.values[name], *snapshot.transform_inputs(name)
-    )
-    return bool(np.isnan(_evaluated(snapshot, forward, values)).any())
-
-
-def deterministics_at(
-    snapshot: Snapshot, names: Sequence[str], values: Mapping[str, Any]
-) -> dict[str, Any]:
-    """Each one's value; None if it depends on a variable that `values` leaves out."""
-    graphs = {name: snapshot.deterministics[name] for name in names}
-    return {
-        name: None
-        if snapshot.uses([graph]) - values.keys()
-        else _evaluated(snapshot, graph, values)
-        for name, graph in graphs.items()
-    }
-
-
-def _evaluated(snapshot: Snapshot, graph: Any, values: Mapping[str, Any]) -> Any:
-    known = {snapshot.values[each]: pt.constant(value) for each, value in values.items()}
-    return evaluate(substitute({"": graph}, known).values())[0]

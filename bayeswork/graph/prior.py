@@ -3,7 +3,9 @@
 from typing import Any
 
 import numpy as np
+import pymc as pm
 from jax.tree_util import Partial
+from pymc.distributions.transforms import Ordered, SumTo1
 
 from bayeswork.errors import ModelError, listed
 from bayeswork.graph.compiled import CompiledModel, flat
@@ -12,6 +14,7 @@ from bayeswork.graph.simulator import Simulator
 from bayeswork.graph.snapshot import family_of
 from bayeswork.graph.to_jax import to_jax
 from bayeswork.numerics.batching import map_draws, take
+from bayeswork.numerics.draws import count_of
 
 MAX_ROUNDS = 200
 
@@ -39,9 +42,28 @@ def prior_draws(model: CompiledModel, count: int, rng: np.random.Generator) -> d
         drawn = simulator.draw(rng, arguments, count)
         allowed = ~np.isnan(map_draws(space.unconstrain, drawn, space.size)).any(axis=1)
         kept.append(take(drawn, allowed))
-        if sum(len(next(iter(each.values()))) for each in kept) >= count:
+        if sum(map(count_of, kept)) >= count:
             return {name: np.concatenate([each[name] for each in kept])[:count] for name in drawn}
     raise ModelError("Almost no draw from the priors obeys their transforms' constraints.")
+
+
+def known_latent(model: CompiledModel) -> list[str]:
+    """The latent variables not yet integrated out. A Potential of unknown role hides them all."""
+    try:
+        return model.latent
+    except ModelError:
+        return []
+
+
+def reshaped_priors(model: pm.Model) -> list[str]:
+    """The Potentials, and the variables whose transform cuts down their distribution's support."""
+
+    def cuts(transform: Any) -> bool:
+        parts = getattr(transform, "transform_list", [transform])
+        return any(isinstance(each, Ordered | SumTo1) for each in parts)
+
+    cut = [rv for rv in model.free_RVs if cuts(model.rvs_to_transforms[rv])]
+    return [each.name for each in [*model.potentials, *cut]]
 
 
 def log_prior(model: CompiledModel, names: list[str]) -> Partial:

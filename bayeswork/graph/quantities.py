@@ -13,11 +13,13 @@ import pytensor.tensor as pt
 import xarray as xr
 from jax.tree_util import Partial
 from numpy.typing import NDArray
+from xarray.indexes import PandasIndex
 
 from bayeswork.graph.snapshot import Snapshot, substitute
 from bayeswork.graph.space import Space
 from bayeswork.graph.to_jax import to_jax
 from bayeswork.numerics.batching import Floats, map_draws
+from bayeswork.numerics.draws import count_of
 
 #: The free variables' natural values, by name, with the draws along the leading axis.
 type Draws = Mapping[str, NDArray[Any]]
@@ -52,7 +54,7 @@ class Quantities:
     def evaluate(self, draws: Draws) -> Floats:
         """The flat vector for each draw."""
         if set(self.shapes) <= set(draws):  # nothing to compute, so nothing to compile
-            count = len(next(iter(draws.values())))
+            count = count_of(draws)
             pieces = [draws[name].reshape(count, -1) for name in self.shapes]
             return np.concatenate([np.zeros((count, 0)), *pieces], axis=1, dtype=float)
         own = {name: draws[name] for name in self._inputs}
@@ -96,11 +98,11 @@ class Quantities:
 
     def dataset(self, flat: NDArray[Any], *leading: str) -> xr.Dataset:
         """Label an array whose last axis is the flat vector; `leading` names its other axes."""
-        arrays = {}
+        arrays, end = {}, 0
         for name, shape in self.shapes.items():
-            values = flat[..., self.owners == name].reshape(flat.shape[:-1] + shape)
-            arrays[name] = labelled(self.space.snapshot, name, values, leading)
-        return xr.Dataset(arrays)
+            values = flat[..., end : (end := end + math.prod(shape))]
+            arrays[name] = values.copy().reshape(flat.shape[:-1] + shape)
+        return all_labelled(self.space.snapshot, arrays, leading)
 
 
 def _flattened(function: Partial, values: Any) -> Any:
@@ -111,18 +113,37 @@ def labelled(
     snapshot: Snapshot, name: str, values: NDArray[Any], leading: Sequence[str] = ()
 ) -> xr.DataArray:
     """Give a variable's values the model's dims and coords, or ArviZ's defaults."""
-    declared = dict(enumerate(snapshot.dims.get(name, ())))
-    coords = {
-        dim: pd.RangeIndex(length) for dim, length in zip(leading, values.shape, strict=False)
+    return all_labelled(snapshot, {name: values}, leading)[name].rename(None)
+
+
+def all_labelled(
+    snapshot: Snapshot, arrays: Mapping[str, NDArray[Any]], leading: Sequence[str] = ()
+) -> xr.Dataset:
+    """The same for several. Joining labelled arrays would align them, which takes far longer."""
+    coords: dict[str, NDArray[Any]] = {}
+    variables = {}
+    for name, values in arrays.items():
+        declared, dims = dict(enumerate(snapshot.dims.get(name, ()))), list(leading)
+        coords |= {dim: np.arange(size) for dim, size in zip(leading, values.shape, strict=False)}
+        for axis, length in enumerate(values.shape[len(leading) :]):
+            dim, labels = declared.get(axis), snapshot.coords.get(declared.get(axis))
+            if labels is None or len(labels) != length:
+                dim, labels = (dim if labels is None else None), range(length)
+            dim = dim and _in_tree(dim)
+            if dim is None or dim in dims or len(coords.get(dim, labels)) != length:
+                dim = _in_tree(f"{name}_dim_{axis}")
+            if dim not in coords:
+                coords[dim] = np.asarray(pd.Index(labels, tupleize_cols=False))
+            dims.append(dim)
+        variables[name] = xr.Variable(dims, values)
+    # A ready index is not built again, nor checked against the others.
+    indexes = {
+        dim: PandasIndex(pd.Index(labels, tupleize_cols=False), dim, labels.dtype)
+        for dim, labels in coords.items()
     }
-    for axis, length in enumerate(values.shape[len(leading) :]):
-        dim, labels = declared.get(axis), snapshot.coords.get(declared.get(axis))
-        if labels is None or len(labels) != length:
-            dim, labels = (dim if labels is None else None), range(length)
-        if dim is None or dim in coords:
-            dim = f"{name}_dim_{axis}"
-        dim = dim.replace("/", "\N{DIVISION SLASH}")  # a tree would read a slash as a path
-        coords[dim] = pd.Index(labels, tupleize_cols=False)
-    return xr.DataArray(
-        values, coords={d: np.asarray(c) for d, c in coords.items()}, dims=list(coords)
-    )
+    ready = {dim: index.create_variables()[dim] for dim, index in indexes.items()}
+    return xr.Dataset(variables, xr.Coordinates(ready, indexes))
+
+
+def _in_tree(dim: str) -> str:
+    return dim.replace("/", "\N{DIVISION SLASH}")  # a tree would read a slash as a path

@@ -50,8 +50,6 @@ class Rows:
         }
         #: The row, counted across all strata, that each term belongs to.
         self.of_term = np.concatenate([np.zeros(0, int), *(rows[name] for name in shapes)])
-        #: The term that each of the model's own terms is, or is integrated into.
-        self.of_original_term = np.arange(len(self.of_term))
 
         #: The unit of each data row, and a data row of each term.
         self.unit_of_row, self.row_of_term = np.arange(self.count), self.of_term
@@ -126,7 +124,6 @@ class GroupedRows(Rows):
         self, rows: Rows, ties: NDArray[np.intp], kinds: NDArray[np.intp], latent: Sequence[str]
     ) -> None:
         self._rows, self.shapes, self.n = rows, rows.shapes, rows.n
-        self.of_original_term = ties
         self._first_terms = np.unique(ties, return_index=True)[1]
 
         # Terms that share a row are one unit too, whether or not a latent variable joins them.

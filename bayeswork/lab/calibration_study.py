@@ -18,7 +18,8 @@ from arviz_stats.base import array_stats
 
 from bayeswork.errors import BayesworkError, EstimationError, Finding, ModelError, listed
 from bayeswork.graph.compiled import as_pymc, read
-from bayeswork.graph.opened import at_arguments, reshaped_priors
+from bayeswork.graph.opened import at_arguments
+from bayeswork.graph.prior import reshaped_priors
 from bayeswork.graph.quantities import Draws
 from bayeswork.lab import study
 from bayeswork.lab.candidate import Batch, Candidate, Reading, first_sentence

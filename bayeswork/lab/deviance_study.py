@@ -73,14 +73,14 @@ def deviance(
 ) -> Deviance:
     """Fit each of `models` to data sets from `truth`, and score it on a fresh one of the same size.
 
-    `train` and `test` are the two deviances at the MLE, and AIC and AICc predict `test`. Adding
-    "waic" or "loo" to `criteria` samples each posterior (`draws` long), and adds what those two
-    predict: `test_posterior`, the deviance of the posterior predictive density.
+    `train` and `test` are the two deviances at the MLE, and AIC and AICc predict `test`. Only the
+    `criteria` listed are reported. "waic" or "loo" samples each posterior (`draws` long), and adds
+    what those two predict: `test_posterior`, the deviance of the posterior predictive density.
     """
     asked = [criteria] if isinstance(criteria, str) else criteria
-    if unknown := [name for name in asked if name not in PENALISED + BAYESIAN]:
+    if (unknown := [name for name in asked if name not in PENALISED + BAYESIAN]) or not asked:
         raise ValueError(f"criteria must be among {listed(PENALISED + BAYESIAN)}; got {unknown}.")
-    chosen = tuple(name for name in PENALISED + BAYESIAN if name in [*asked, "aic", "aicc"])
+    chosen = tuple(name for name in PENALISED + BAYESIAN if name in asked)
     require_count("draws", draws, 100)
     models, truth = by_name(models), as_truth(truth)
     if not (sizes := list(dict.fromkeys(np.atleast_1d(np.array(n, object))))):

@@ -9,10 +9,11 @@ import xarray as xr
 
 from bayeswork.assess.validation import around_of
 from bayeswork.errors import ModelError, listed
+from bayeswork.graph.at_values import response_at
 from bayeswork.graph.compiled import CompiledModel, read
 from bayeswork.graph.density import Density
 from bayeswork.graph.marginal import marginal_of
-from bayeswork.graph.opened import Opened, response_at
+from bayeswork.graph.opened import Opened
 from bayeswork.graph.with_data import with_data
 from bayeswork.lab.study import mean_and_error
 from bayeswork.lab.truth import Truth, as_truth, same

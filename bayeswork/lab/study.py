@@ -1,6 +1,5 @@
 """What the studies share: running seeded jobs, and reporting means with their errors."""
 
-import secrets
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -12,6 +11,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from bayeswork.assess.provenance import as_integer
 from bayeswork.errors import BayesworkError, Finding, listed
 from bayeswork.lab.checkpoint import Checkpoint
 from bayeswork.lab.truth import Data, World, same
@@ -53,12 +53,7 @@ class Runner:
     ) -> None:
         require_count("simulations", simulations, 2)
         self._simulations, self._executor, self._progressbar = simulations, executor, progressbar
-        if random_seed is None:
-            self.seed = secrets.randbelow(2**31)
-        elif isinstance(random_seed, int | np.integer):
-            self.seed = int(random_seed)
-        else:
-            self.seed = int(np.random.default_rng(random_seed).integers(2**31))
+        self.seed = as_integer(random_seed)
         self._checkpoint, self._part = None, 0
         if checkpoint is not None:
             own = {**settings, "simulations": simulations, "seed": self.seed}

@@ -14,8 +14,9 @@ from jax.tree_util import Partial
 from numpy.typing import NDArray
 
 from bayeswork.errors import ModelError, listed, nearest
+from bayeswork.graph.at_values import deterministics_at, is_outside
 from bayeswork.graph.compiled import as_pymc, read
-from bayeswork.graph.opened import Opened, deterministics_at, is_outside
+from bayeswork.graph.opened import Opened
 from bayeswork.graph.quantities import labelled
 from bayeswork.graph.snapshot import Snapshot
 from bayeswork.graph.with_data import containers, held_covariates, with_data

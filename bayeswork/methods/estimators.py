@@ -114,7 +114,7 @@ class Ensemble:
                 errors.append(fit)
                 continue
             fits.append(fit)
-            if len(unseen := np.setdiff1d(np.arange(len(self.y)), rows)):
+            if len(unseen := np.flatnonzero(np.bincount(rows, minlength=len(self.y)) == 0)):
                 totals[unseen] += _as_numbers(fit, _rows(self.X, unseen), self.classes)
                 counts[unseen] += 1
         if len(errors) > MAX_FAILED_SHARE * draws:

@@ -9,7 +9,7 @@ from jax.tree_util import Partial
 from numpy.typing import NDArray
 
 from bayeswork.graph.compiled import CompiledModel
-from bayeswork.graph.quantities import Quantities, labelled
+from bayeswork.graph.quantities import Quantities, all_labelled
 from bayeswork.graph.space import Space
 from bayeswork.numerics.batching import Floats, Mask, compiled, map_draws
 from bayeswork.numerics.summit import Summit
@@ -110,15 +110,15 @@ def estimates(quantities: Quantities, summit: Summit) -> tuple[Floats, Mask, Flo
 
 def named(quantities: Quantities, chosen: Mask) -> tuple[list[str], tuple[str, ...]]:
     """The labels of the chosen elements, and the variables that they belong to."""
+    if not chosen.any():
+        return [], ()
     labels = np.array(element_labels(quantities.dataset(chosen)))[chosen]
     return labels.tolist(), tuple(dict.fromkeys(quantities.owners[chosen].tolist()))
 
 
 def observed_data(model: CompiledModel) -> xr.Dataset:
     """The responses, labelled."""
-    return xr.Dataset(
-        {name: labelled(model.snapshot, name, y) for name, y in model.responses.items()}
-    )
+    return all_labelled(model.snapshot, model.responses)
 
 
 def tree_of(

@@ -9,6 +9,8 @@ from benchmarks.features import (
     assessing,
     commands,
     fitting,
+    inference,
+    information,
     presenting,
     resampling,
     sampling,
@@ -16,7 +18,10 @@ from benchmarks.features import (
     studies,
 )
 
-MODULES = fitting, resampling, sampling, assessing, presenting, analysis, studies, commands, scaling
+MODULES = (
+    *(fitting, resampling, sampling, assessing, inference, presenting),
+    *(analysis, studies, information, commands, scaling),
+)
 
 
 def all_cases(sized: Sized) -> list[Case]:
