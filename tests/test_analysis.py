@@ -106,6 +106,17 @@ def test_a_curve_is_the_mean_of_the_response_and_of_one_covariate_only(other, dr
         np.testing.assert_allclose(analysis.curve.bands["estimate"], expected)
 
 
+def test_a_curve_through_few_distinct_values_is_followed_between_them():
+    x = np.repeat([0, 1, 2, 4, 8], 4)
+    with pm.Model() as model:
+        mean = pm.Deterministic("mean", pm.math.exp(pm.Normal("b") * pm.Data("x", x)))
+        pm.Poisson("y", mean, observed=np.random.default_rng(0).poisson(np.exp(0.4 * x)))
+    analysis = bw.analyze(model, methods=["mle"], random_seed=0)
+    band, b = analysis.curve.bands.loc["mle"], analysis.fits["mle"].estimate["b"].item()
+    assert np.diff(band.index).max() < 0.2
+    np.testing.assert_allclose(band["estimate"], np.exp(b * band.index))
+
+
 def test_names_stay_text_in_every_view():
     with pm.Model(coords={"level": ["<b>x</b>", "[red]\x1b[2J"]}) as model:
         pm.Normal("y", pm.Normal("mu", dims="level")[[0, 0, 1, 1, 1]], 1, observed=FIVE)

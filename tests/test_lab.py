@@ -81,8 +81,10 @@ def test_the_classic_experiment_has_its_forty_exact_deviances(known, tmp_path):
 
 
 def test_the_same_formulas_hold_at_another_size():
-    model = lab.classic.models()[2]
-    study = lab.deviance(model, lab.classic.truth, n=11, simulations=3000, random_seed=0)
+    model, options = lab.classic.models()[2], {"simulations": 3000, "criteria": ["aic"]}
+    study = lab.deviance(model, lab.classic.truth, n=11, random_seed=0, **options)
+    assert study.criteria == ("aic",)
+    assert "aicc" not in study.dataset
     for name, exact in zip(["train", "test"], exact_deviances(11, 2, True), strict=True):
         within(study.dataset, name, exact)
 
@@ -212,6 +214,18 @@ def test_worker_processes_change_nothing():
     with ProcessPoolExecutor(1) as pool:
         there = lab.coverage(line(), truth, executor=pool, **options)
     xr.testing.assert_allclose(there.runs, lab.coverage(line(), truth, **options).runs)
+
+
+def test_profiles_followed_together_are_each_data_sets_own():
+    options = {"methods": ["profile"], "true_values": {"a": 1, "b": 2}, "random_seed": 2}
+    runs = lab.coverage(line(), straight, n=N, simulations=16, **options).runs
+    rng, reach = stream((2, 0, 0), 0), np.sqrt((N - 2) * np.expm1(stats.chi2(1).ppf(0.95) / N))
+    for run in range(16):
+        data = straight(rng, N)
+        fit = sm.OLS(data["y"], sm.add_constant(data["x"])).fit()
+        for limit, side in (("lower", -1), ("upper", 1)):
+            expected = fit.params + side * reach * fit.bse
+            np.testing.assert_allclose(runs[limit][run, :, 0], expected, atol=1e-5)
 
 
 def test_intervals_are_those_of_a_direct_fit_and_cover_as_theory_says():

@@ -216,3 +216,13 @@ def test_a_formula_says_what_it_dropped_and_is_drawn_along_a_factor():
     assert "dropped_rows" in codes(fit)
     panel = fit.predict(pd.DataFrame({"f": ["$", "a"]})).plot().axes[1]
     assert [label.get_text() for label in panel.get_xticklabels()] == ["$", "a"]
+
+
+def test_a_categorys_chances_are_named_by_its_levels():
+    y = np.repeat([0, 1, 2], [5, 3, 2])
+    with pm.Model(coords={"row": range(10), "colour": ["red", "green", "blue"]}) as model:
+        shares = pm.Dirichlet("shares", np.ones(3))
+        chances = pm.Deterministic("p", shares * np.ones((10, 1)), dims=("row", "colour"))
+        pm.Categorical("y", chances, observed=y)
+    means = bw.mle(model).predict().summary().loc[0, "mean"]
+    assert means.to_dict() == pytest.approx({"red": 0.5, "green": 0.3, "blue": 0.2})

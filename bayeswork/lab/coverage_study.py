@@ -1,7 +1,6 @@
 """How often each method's interval holds the true value, on the same simulated data sets."""
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -9,20 +8,18 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from bayeswork.errors import BayesworkError, Finding, ModelError, listed
+from bayeswork.errors import BayesworkError, Finding, listed
 from bayeswork.lab import study
 from bayeswork.lab.candidate import Candidate, Reading, first_sentence
 from bayeswork.lab.fitting import Fitter
 from bayeswork.lab.intervals import LEVELS, METHODS, Answer, AroundFit, Plan, of_posterior
-from bayeswork.lab.truth import Data, Generate, ModelWorld, Truth, as_truth, true_array, world_of
-from bayeswork.methods.mixtures import symmetry_of
+from bayeswork.lab.targets import Targets
+from bayeswork.lab.truth import Data, Generate, Truth, as_truth, world_of
 from bayeswork.methods.options import Potentials, Seed, VarNames, require_count
-from bayeswork.methods.reporting import estimates, natural
-from bayeswork.numerics.batching import Floats
+from bayeswork.numerics.batching import stop_if_abandoned
 from bayeswork.numerics.bootstrap_intervals import moments
 from bayeswork.numerics.executors import Executor
 from bayeswork.numerics.intervals import tails
-from bayeswork.numerics.objective import Objective
 from bayeswork.present import tables
 from bayeswork.present.display import Page
 
@@ -130,7 +127,7 @@ def coverage(
     reading = Reading(latent, potentials, rebuild)
     prepare = partial(_Work, model, truth, n, runner.seed, reading, methods, var_names, prob, draws)
     work = prepare()
-    true, target, findings, pooled = work.targets(true_values, runner.seed)
+    true, target, findings, pooled = work.targets.values(true_values, runner.seed)
     arrays = runner.run(prepare, work)[1]
 
     quantities = work.fitter.model.quantities(work.plan.names)
@@ -198,78 +195,11 @@ class _Work:
     ) -> None:
         self.world, self._methods = world_of(truth, n, seed), methods
         self.fitter = Fitter(Candidate(model, self.world, reading, "posterior" in methods))
-        self._shapes = self.fitter.model.quantities(var_names).shapes
-        self._known = self.world.true_values() if isinstance(self.world, ModelWorld) else None
-        self._untold = []
-        if var_names is None and self._known is not None:
-            self._untold = [name for name in self._shapes if not self._is_known(name)]
-            if len(self._untold) < len(self._shapes):
-                self._shapes = {n: s for n, s in self._shapes.items() if n not in self._untold}
+        self.targets = Targets(self.fitter, self.world, var_names)
+        self._shapes = self.targets.shapes
         self.plan = Plan(self.fitter.candidate, list(self._shapes), prob, draws)
         is_quick = set(methods) <= {"wald", "sandwich"}
         self.block = min(self.fitter.block, 128 if is_quick else 16)
-
-    def _is_known(self, name: str) -> bool:
-        """Whether the truth has this very quantity, and not one of other labels or another size."""
-        if name not in (known := self._known or {}):
-            return False
-        with suppress(ModelError):
-            return known[name].ndim == self._true(name, known).ndim
-        return False
-
-    def targets(
-        self, given: Mapping[str, Any] | None, seed: int
-    ) -> tuple[Floats, str, list[Finding], float]:
-        """The flat true values, their name, findings, and how many data sets they rest on."""
-        findings: list[Finding] = []
-        target = "the given true values"
-        if given is None and self._known is None:
-            summit, count = self.fitter.closest(np.random.default_rng([seed, 0, 1]))
-            true = estimates(self.fitter.model.quantities(self.plan.names), summit)[0]
-            message = (
-                f"The true values are the model's closest to the truth, estimated from {count:,} "
-                f"data sets together. Their own error, {count**-0.5:.3f} of sd, is in bias_mcse."
-            )
-            findings = [Finding("closest_values", (), message)]
-            return true, "the values closest to the truth", findings, count
-        if given is None:
-            given, target = self._known or {}, "the truth's values of the same names"
-            if self._untold:
-                message = f"{listed(self._untold)} is left out: the truth has no such fixed value."
-                findings.append(Finding("no_true_value", tuple(self._untold), message))
-        if missing := [name for name in self._shapes if name not in given]:
-            raise ModelError(
-                f"There is no true value of {listed(missing)}. Pass true_values=.", missing
-            )
-        true = np.concatenate([self._true(name, given).ravel() for name in self._shapes])
-        if (ordered := self._in_order(given)) is not None:
-            true = ordered
-            message = "The true components are put in the fits' order, by ascending location."
-            findings.append(Finding("components_ordered", (), message))
-        return true, target, findings, np.inf
-
-    def _true(self, name: str, given: Mapping[str, Any]) -> Floats:
-        model = self.fitter.model
-        return true_array(model.snapshot, name, given[name], np.zeros(model.shapes[name]))
-
-    def _in_order(self, given: Mapping[str, Any]) -> Floats | None:
-        """The true values with a mixture's components renumbered as a fit's are, if they differ."""
-        model, space = self.fitter.model, self.fitter.model.space
-        free = {name: self._true(name, given) for name in space.values if name in given}
-        is_enough = len(free) == len(space.values) or self._shapes.keys() <= free.keys()
-        if not model.is_mixture or not is_enough:
-            return None
-        point = np.asarray(
-            space.unconstrain({n: model.snapshot.initial[n] for n in space.values} | free)
-        )
-        objective = Objective(model.loglik, len(model.rows.of_term), model.responses)
-        symmetry = symmetry_of(model, point, objective) if np.isfinite(point).all() else None
-        if symmetry is None or not {*space.owners[symmetry.members[:, 0]]} <= free.keys():
-            return None
-        if (np.diff(order := symmetry.by_location(point)) > 0).all():
-            return None
-        values = natural(space, symmetry.permuted(point[None], order[None]))
-        return np.asarray(model.quantities(self.plan.names).evaluate(values)[0])
 
     def __call__(self, job: study.Job) -> Data:
         datasets, methods = self.world.draw(study.stream(job, 0), job[2]), self._methods
@@ -307,14 +237,20 @@ class _Work:
         if others := [method for method in methods if method != "posterior"]:
             fits, reasons = self.fitter.fit(datasets)
             causes[:] = np.array(reasons)[:, None]
+            arounds = {}
             for one in (each for fit in fits for each in fit):
                 if not fits_layout(one.posed.opened):
                     causes[one.position] = "other parameters in its model"
                     continue
                 stream = partial(study.stream, job, 1, one.position)
-                around = AroundFit(self.plan, datasets[one.position], one, stream)
+                arounds[one.position] = AroundFit(self.plan, datasets[one.position], one, stream)
+            if "profile" in others:
+                AroundFit.profile_together(list(arounds.values()))
+            for position in list(arounds):
+                stop_if_abandoned()
+                around = arounds.pop(position)  # its replicates are let go when it is done
                 for method in others:
-                    record(one.position, method, partial(around.answer, method))
+                    record(position, method, partial(around.answer, method))
         if "posterior" in methods:  # which may exist where the MLE does not
             batches, causes[:, methods.index("posterior")] = self.fitter.candidate.pose(datasets)
             for batch in batches:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
+from itertools import batched
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ from bayeswork.graph.opened import Opened, at_arguments
 from bayeswork.lab.candidate import Batch, Candidate
 from bayeswork.lab.fitting import One, posterior_draws
 from bayeswork.lab.truth import Data, python_lock
-from bayeswork.methods.around_maximum import AroundMaximum
+from bayeswork.methods.around_maximum import AroundMaximum, profile_limits
 from bayeswork.methods.bootstrap import bootstrap
 from bayeswork.methods.mixtures import draws_in_order
 from bayeswork.methods.refitting import aligned, require_smooth
@@ -29,7 +30,7 @@ from bayeswork.methods.resampling import (
     resampler,
 )
 from bayeswork.numerics import bootstrap_intervals
-from bayeswork.numerics.batching import Floats, map_draws
+from bayeswork.numerics.batching import Floats, lanes_for, map_draws
 from bayeswork.numerics.intervals import (
     quantile_limits,
     quantiles,
@@ -99,6 +100,21 @@ class AroundFit:
             one.posed.opened.joint, one.model, one.maximum, self._quantities
         )
         self.estimate = self._around.estimate
+        self._profile: Floats | None = None
+
+    @staticmethod
+    def profile_together(fits: Sequence["AroundFit"]) -> None:
+        """Find the profile limits ahead, in batches: a small one's time all goes on calls."""
+        kinds: dict[object, list[AroundFit]] = {}
+        for fit in fits:
+            kinds.setdefault(fit._around.profile_kind(), []).append(fit)
+        for first, *others in kinds.values():
+            numbers = sum(each.size for each in first._one.posed.arguments.values())
+            most = lanes_for((first._one.maximum.objective.cost + numbers) * len(first.estimate))
+            for batch in batched([first, *others], most) if others else ():
+                limits = profile_limits([each._around for each in batch], first._plan.prob)
+                for each, own in zip(batch, limits.swapaxes(0, 1), strict=True):
+                    each._profile = own
 
     def answer(self, method: str) -> Answer:
         prob, around, estimate = self._plan.prob, self._around, self.estimate
@@ -108,8 +124,10 @@ class AroundFit:
             limits = wald_limits(estimate, se, around.support[0], around.support[1], prob)
             return Answer(estimate, se, limits, lambda: self._wald_quantiles(se))
         if method == "profile":
-            limits = flat(around.profile_limits(prob).transpose(..., "ci_bound"))
-            return Answer(estimate, np.full_like(estimate, np.nan), limits.reshape(-1, 2))
+            limits = (
+                profile_limits([around], prob)[:, 0] if self._profile is None else self._profile
+            )
+            return Answer(estimate, np.full_like(estimate, np.nan), limits.T)
         if method in ("bca", "studentized"):
             with python_lock:
                 limits = self._whole_bootstrap.interval(prob, method)

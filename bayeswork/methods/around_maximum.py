@@ -1,5 +1,6 @@
 """What can be computed from a maximum on request: profiles, sandwich errors and latent values."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -147,45 +148,37 @@ class AroundMaximum:
         scales = np.where(self.on_edge, 1, scales)
         return Profiler(
             maximum.objective,
-            maximum.summit,
-            maximum.inside,
+            maximum.summit[None],
+            maximum.inside[None],
             self.model.space.bounded,
             measure,
-            scales,
+            scales[None],
         )
-
-    def _linked_limits(self, elements: Indices, prob: float) -> Floats:
-        """(element, side), on the link scale."""
-        on_edge, linked = self.on_edge, np.isfinite(self.support).any(axis=0)
-        both, sides = np.repeat(elements, 2), np.tile([-1.0, 1.0], len(elements))
-        # An estimate on an edge is its own limit on that side.
-        middle = self._profiler.measured(self.maximum.inside[None])[0]
-        beyond = sides * (self.estimate - from_link(middle, *self.support))[both] > 0
-        limits, sought = sides * np.inf, ~(on_edge[both] & beyond)
-        both, z = both[sought], float(ndtri(tails(prob)[1]))
-        limits[sought] = self._profiler.limits(both, sides[sought], on_edge[both], linked[both], z)
-        return np.asarray(limits).reshape(-1, 2)
 
     def profile_limits_of(self, elements: Indices, prob: float) -> Floats:
         """The (side, element) limits of just some of the quantities."""
-        return from_link(self._linked_limits(elements, prob).T, *self.support[:, elements])
+        return from_link(_linked_limits([self], elements, prob).T, *self.support[:, elements])
 
     def profile_limits(self, prob: float) -> xr.Dataset:
         """Where twice the fall in the profile log-likelihood reaches the chi-square quantile."""
-        limits = np.tile(self.estimate, (2, 1))  # a quantity that the model fixes
-        elements = self._varying()
-        limits[:, elements] = self.profile_limits_of(elements, prob)
-        return self.quantities.dataset(limits, "ci_bound")
+        return self.quantities.dataset(profile_limits([self], prob)[:, 0], "ci_bound")
+
+    def profile_kind(self) -> object:
+        """The same for maxima whose profiles can be followed together."""
+        objective, is_smooth = self.maximum.objective, self.maximum.summit.status == Status.INTERIOR
+        if not is_smooth or self.model.space.discrete or objective.weights is not None:
+            return id(self)
+        return id(objective.terms), self.quantities, self.support.tobytes()
 
     def profiles(self, points: int = 15) -> pd.DataFrame:
         """Each quantity's profile deviance across its 99% interval, beside its quadratic."""
         profiler, elements = self._profiler, self._varying()
-        centre = profiler.measured(self.maximum.inside[None])[0, elements, None]
-        limits = self._linked_limits(elements, 0.99)
+        centre = profiler.origins[elements, None]
+        limits = _linked_limits([self], elements, 0.99)
         # Where an interval is open, the curve is drawn far enough to show it levelling off.
         other = np.where(np.isfinite(limits), limits, centre)[:, ::-1]
         is_unbounded = np.isinf(self.support[:, elements]).all(axis=0)
-        reach = np.outer(np.maximum(5, 4 * profiler.scales[elements] * is_unbounded), [-1, 1])
+        reach = np.outer(np.maximum(5, 4 * profiler.scales[0, elements] * is_unbounded), [-1, 1])
         limits = np.where(np.isfinite(limits), limits, other + reach)
         targets = np.linspace(limits[:, 0], limits[:, 1], points, axis=1).ravel()
         each = np.repeat(elements, points)
@@ -219,6 +212,30 @@ class AroundMaximum:
         values = mixture.expect(self.maximum.summit.point[None])[0][0]
         coords = {"unit": np.arange(len(values)), "component": np.arange(values.shape[1])}
         return xr.DataArray(values, coords, name="responsibilities")
+
+
+def profile_limits(maxima: Sequence[AroundMaximum], prob: float) -> Floats:
+    """The (side, maximum, element) limits, for maxima of one `profile_kind`."""
+    size = len(maxima[0].estimate)
+    limits = np.tile(np.hstack([each.estimate for each in maxima]), (2, 1))  # for what is fixed
+    elements = np.hstack([i * size + each._varying() for i, each in enumerate(maxima)])
+    linked = _linked_limits(maxima, elements, prob).T
+    limits[:, elements] = from_link(linked, *maxima[0].support[:, elements % size])
+    return limits.reshape(2, len(maxima), size)
+
+
+def _linked_limits(maxima: Sequence[AroundMaximum], elements: Indices, prob: float) -> Floats:
+    """(element, side), on the link scale."""
+    profiler = Profiler.joined([each._profiler for each in maxima])
+    estimate, on_edge, support = map(np.hstack, zip(*(m._estimates for m in maxima), strict=True))
+    linked = np.isfinite(support).any(axis=0)
+    both, sides = np.repeat(elements, 2), np.tile([-1.0, 1.0], len(elements))
+    # An estimate on an edge is its own limit on that side.
+    beyond = sides * (estimate - from_link(profiler.origins, *support))[both] > 0
+    limits, sought = sides * np.inf, ~(on_edge[both] & beyond)
+    both, z = both[sought], float(ndtri(tails(prob)[1]))
+    limits[sought] = profiler.limits(both, sides[sought], on_edge[both], linked[both], z)
+    return np.asarray(limits).reshape(-1, 2)
 
 
 def _linked(flatten: Partial, constrain: Partial, support: jax.Array, point: jax.Array) -> Any:

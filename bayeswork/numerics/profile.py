@@ -5,8 +5,10 @@ Wherever the maximum then falls is exactly a point of the profile, so one uncons
 serves free variables, elements of a simplex and Deterministics alike.
 """
 
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
 
 import jax
 import numpy as np
@@ -22,7 +24,11 @@ TOLERANCE, MAX_ROUNDS = 1e-5, 60
 
 @dataclass(frozen=True)
 class Profiler:
-    """`measure(point)` is the vector of functions, each on a scale that has no ends."""
+    """`measure(point)` is the vector of functions, each on a scale that has no ends.
+
+    The objective may hold several problems. Each has a row of `summit`, `inside` and `scales`, and
+    an element is a place in all their vectors laid end to end.
+    """
 
     objective: Objective
     summit: Summit
@@ -33,9 +39,29 @@ class Profiler:
     #: Each function's SE on its scale; 1 for one that is on an edge.
     scales: Floats
 
-    def measured(self, points: Floats) -> Floats:
-        """Every function at each point."""
-        values: Floats = map_draws(self.measure, points, len(self.scales))
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        """One for many, whose problems differ only in their responses."""
+        if len(parts) == 1:
+            return parts[0]
+        first, data = parts[0], [each.objective.responses for each in parts]
+        replicated = {name: np.stack([each[name] for each in data]) for name in data[0]}
+        summits = (vars(each.summit).values() for each in parts)
+        return replace(
+            first,
+            objective=replace(first.objective, replicated=replicated, wide=True),
+            summit=Summit(*map(np.concatenate, zip(*summits, strict=True))),
+            inside=np.concatenate([each.inside for each in parts]),
+            scales=np.concatenate([each.scales for each in parts]),
+        )
+
+    @cached_property
+    def origins(self) -> Floats:
+        """Every element at `inside`."""
+        return self._measured(self.inside).ravel()
+
+    def _measured(self, points: Floats) -> Floats:
+        values: Floats = map_draws(self.measure, points, self.scales.shape[1])
         return values
 
     def at(
@@ -46,16 +72,17 @@ class Profiler:
         The root is NaN where no maximum was found.
         """
         count = len(elements)
-        springs = np.column_stack([elements, targets, 0.02 * self.scales[elements]])
+        problems, functions = np.divmod(elements, self.scales.shape[1])
+        springs = np.column_stack([functions, targets, 0.02 * self.scales.flat[elements]])
         spring = Objective(Partial(_spring, self.measure), 1, replicated={"spring": springs})
-        pulled = _Pulled(**vars(self.objective), spring=spring)
-        found = solve(pulled, starts, np.arange(count), self.bounded, self.summit)
-        reached = self.measured(found.point)[np.arange(count), elements]
+        pulled = _Pulled(**vars(self.objective), spring=spring, problems=problems)
+        found = solve(pulled, starts, np.arange(count), self.bounded, self.summit[0])
+        reached = self._measured(found.point)[np.arange(count), functions]
         with np.errstate(invalid="ignore"):
             loglik = found.value + ((reached - targets) / springs[:, 2]) ** 2 / 2
-            roots = np.sqrt(2 * np.maximum(self.summit.value - loglik, 0))
+            roots = np.sqrt(2 * np.maximum(self.summit.value[problems] - loglik, 0))
         roots = np.where(found.status < Status.UNBOUNDED, roots, np.nan)
-        return reached, roots, np.where(found.culprits, self.inside, found.point)
+        return reached, roots, np.where(found.culprits, self.inside[problems], found.point)
 
     def limits(
         self, elements: Indices, sides: Floats, on_edge: Mask, linked: Mask, z: float
@@ -65,8 +92,8 @@ class Profiler:
         It is followed outwards in steps, so it stays with this maximum. One that never falls
         so far gives infinity. `linked` marks the functions on a log or logit scale.
         """
-        count, scale = len(elements), self.scales[elements]
-        origin = self.measured(self.inside[None])[0, elements]
+        count, scale = len(elements), self.scales.flat[elements]
+        origin = self.origins[elements]
         # Distances are outwards from the origin. An estimate on an edge lies far behind it.
         inner, inner_root = np.where(on_edge, -60.0, 0), np.zeros(count)
         outer, trial = (
@@ -74,7 +101,7 @@ class Profiler:
             np.where(on_edge, 0, np.where(linked, np.minimum(scale, 2), scale)),
         )
         last, last_root = inner.copy(), inner_root.copy()
-        starts, limits = np.tile(self.inside, (count, 1)), np.full(count, np.nan)
+        starts, limits = self.inside[elements // self.scales.shape[1]], np.full(count, np.nan)
         rows = np.arange(count)
         for _ in range(MAX_ROUNDS):
             here = trial[rows]
@@ -123,15 +150,19 @@ class _Pulled(Objective):
     """The spring is added outside compiled code, so the likelihood is not compiled again."""
 
     spring: Objective
+    #: The objective's problem that each spring pulls on.
+    problems: Indices
 
     def values(self, points: Floats, which: Indices) -> Floats:
-        return super().values(points, which) + self.spring.values(points, which)
+        return super().values(points, self.problems[which]) + self.spring.values(points, which)
 
     def gradients(self, points: Floats, which: Indices) -> Floats:
-        return super().gradients(points, which) + self.spring.gradients(points, which)
+        return super().gradients(points, self.problems[which]) + self.spring.gradients(
+            points, which
+        )
 
     def expansions(self, points: Floats, bases: Floats, which: Indices) -> tuple[Floats, ...]:
-        own = super().expansions(points, bases, which)
+        own = super().expansions(points, bases, self.problems[which])
         return tuple(map(np.add, own, self.spring.expansions(points, bases, which)))
 
 
