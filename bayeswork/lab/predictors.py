@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any, Protocol
 
 import jax
@@ -10,9 +11,8 @@ from jax.tree_util import Partial
 
 from bayeswork.errors import BayesworkError, ModelError, listed
 from bayeswork.graph.opened import at_arguments
-from bayeswork.graph.quantities import Draws
 from bayeswork.lab.candidate import Candidate, Reading, first_sentence
-from bayeswork.lab.fitting import Fitter
+from bayeswork.lab.fitting import Fitter, One
 from bayeswork.lab.truth import Data, World, python_lock, same
 from bayeswork.methods.bagging import bag
 from bayeswork.methods.estimators import Ensemble, is_estimator
@@ -175,33 +175,41 @@ class _Batched:
             if batch.opened is candidate.opened
             for row, position in enumerate(batch.positions.tolist())
         }
-        for one in (each for fit in fits for each in fit):
-            i, points = one.position, one.maximum.summit.point[None]
-            if i not in tests or one.model.space.shapes != self.fitter.model.space.shapes:
+        for fit in fits:
+            positions = fit.batch.positions.tolist()
+            is_alike = fit.batch.opened.model.space.shapes == self.fitter.model.space.shapes
+            quick = np.array([is_alike and i in tests for i in positions])
+            for i in compress(positions, ~quick):
                 found[i] = self.slow.one(train[i], test[i], stream(i))
-                continue
             if self.draws:
-                with python_lock:
-                    cases = resampler(Scheme("cases"), one.model, one.maximum)
-                refits = one.replicates(cases, stream(i), self.draws)
-                if (is_whole := refits.status <= Status.KINK).mean() < 1 - MAX_FAILED_SHARE:
-                    found[i] = "too many resamples that have no estimate"
-                    continue
-                points = refits.point[is_whole]
-            wanted = {n: np.concatenate([a, tests[i][n][None]]) for n, a in self.points.items()}
-            means = self._means(natural(self.fitter.model.space, points), wanted)
-            found[i] = means[:-1].ravel(), means[-1]
+                for one in compress(fit, quick):
+                    found[one.position] = self._bagged(one, tests[one.position], stream)
+            elif positions := list(compress(positions, quick)):
+                means = self._means(fit.summit.point[quick], [tests[i] for i in positions])
+                for i, common, own in zip(positions, *means, strict=True):
+                    found[i] = common, own
         return found
 
-    def _means(self, draws: Draws, wanted: Data) -> Floats:
-        """Axes (data set, row), averaged over the draws."""
-        function = at_arguments(Partial(_at_each, self.mean), wanted)
-        # A cost this high runs the fewest draws at once, and there is often only one.
-        return np.asarray(map_draws(function, dict(draws), 2**17).mean(axis=0))
+    def _bagged(self, one: One, test: Data, stream: Stream) -> tuple[Floats, Floats] | str:
+        with python_lock:
+            cases = resampler(Scheme("cases"), one.model, one.maximum)
+        refits = one.replicates(cases, stream(one.position), self.draws)
+        if (is_whole := refits.status <= Status.KINK).mean() < 1 - MAX_FAILED_SHARE:
+            return "too many resamples that have no estimate"
+        common, own = self._means(refits.point[is_whole], [test] * is_whole.sum())
+        return common.mean(axis=0), own.mean(axis=0)
+
+    def _means(self, points: Floats, tests: Sequence[Data]) -> Any:
+        """For each point, its means at the common rows, and at those of its own test set."""
+        own = {name: np.stack([each[name] for each in tests]) for name in self.points}
+        function = at_arguments(Partial(_at_each, self.mean), self.points)
+        cost = sum(each.size for each in self.points.values())
+        return map_draws(function, (natural(self.fitter.model.space, points), own), cost)
 
 
-def _at_each(mean: Partial, values: Any, datasets: Any) -> Any:
-    return jax.vmap(mean, (None, 0))(values, datasets)
+def _at_each(mean: Partial, given: Any, common: Any) -> Any:
+    values, own = given
+    return jax.vmap(mean, (None, 0))(values, common).ravel(), mean(values, own)
 
 
 def _split(means: Floats, last: Any) -> tuple[Floats, Floats]:

@@ -76,7 +76,8 @@ def cases(sized: Sized) -> Iterator[Case]:
     def logistic(rows: int) -> Regression:
         return Regression("logistic", rows, 10)
 
-    yield case("bootstrap", "rows", 1_000_000, lambda n: (logistic(n), {"draws": 40}))
+    for top in (200_000, 1_000_000):
+        yield case("bootstrap", "rows", top, lambda n: (logistic(n), {"draws": 40}), top > 200_000)
     yield case("bootstrap", "draws", 20_000, lambda n: (logistic(2000), {"draws": n}))
     yield case("nuts", "draws", 10_000, lambda n: (logistic(300), {"draws": n}))
     yield case("mle", "groups", 10_000, lambda n: (Hierarchy(n), {}))
