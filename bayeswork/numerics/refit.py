@@ -70,6 +70,7 @@ class Refitter:
         together: Indices | None = None,
     ) -> None:
         self.summit, self.start, self.bounded = summit, start, bounded
+        self._original = original
         self.heavy: Floats | None = None  # None: so few rows that every one matters
         self.contraction = 2.0  # the most that the error after a step can be, over the step
         if summit.status == Status.INTERIOR and original.length > FEW_TERMS * len(start):
@@ -79,7 +80,6 @@ class Refitter:
             # Resampling perturbs the whitened Hessian by about the root of the largest leverage.
             self.contraction = min(3 * np.sqrt(of_unit.max()), 2)
             self.heavy = np.where(of_unit < HEAVY_LEVERAGE, 0, leverages)
-            self._counts = original.counts
 
     def __call__(self, replicates: Objective, count: int) -> Refits:
         points, solved = np.tile(self.start, (count, 1)), np.zeros(count, bool)
@@ -185,6 +185,9 @@ class Refitter:
                 doubtful[doubtful] = ~self._keeps_spread(replicates.weights[doubtful])
         trusted, doubted = np.flatnonzero(solved & ~doubtful), np.flatnonzero(solved & doubtful)
 
+        if replicates.weights is not None and len(trusted):
+            offsets = np.linalg.solve(self.summit.basis, (points[trusted] - self.summit.point).T)
+            trusted = trusted[np.abs(offsets).sum(axis=0) > self._safe_reach]
         if len(trusted):
             solved[trusted] = np.isfinite(replicates.values(points[trusted], trusted))
         if len(doubted):
@@ -198,6 +201,18 @@ class Refitter:
             solved[doubted] = False
             solved[doubted[curved]] = np.linalg.norm(step, axis=1) < 1e-3
 
+    @cached_property
+    def _safe_reach(self) -> float:
+        """A sum of moves along the axes, in SEs, within which the original rows are all possible.
+
+        The corners of that region are tried, and a support has no holes.
+        """
+        basis = self.summit.basis
+        reach = 2.0 * len(basis) + 6
+        corners = self.summit.point + reach * np.vstack([basis.T, -basis.T])
+        values = self._original.values(corners, np.zeros(len(corners), int))
+        return reach if np.isfinite(values).all() else -1
+
     def _keeps_spread(self, weights: NDArray[np.floating]) -> Mask:
         """Whether each resample has kept most of the scores' variation, in every direction."""
         if (scores := self._standard_scores) is None:
@@ -209,7 +224,7 @@ class Refitter:
     def _standard_scores(self) -> Any:
         """The terms' slopes, whitened; None if a row is fitted so closely that they hide it."""
         slopes = np.nan_to_num(np.asarray(self.slopes)).T
-        variances, axes = np.linalg.eigh(slopes.T * self._counts @ slopes)
+        variances, axes = np.linalg.eigh(slopes.T * self._original.counts @ slopes)
         if variances[0] < KEPT_SPREAD:
             return None
         return slopes @ (axes / np.sqrt(variances)).astype(slopes.dtype)
