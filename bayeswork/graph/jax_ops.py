@@ -35,7 +35,7 @@ PIECEWISE_LINEAR = (
     scalar.Second,
     scalar.Identity,
 )
-# Their slopes are finite wherever their values are, so a later guard can serve for theirs.
+# Their slopes are finite wherever their values are.
 POLYNOMIAL = (scalar.Mul, scalar.Sqr)
 # The inputs, by position, in which JAX has no first or no second derivative.
 LACKING_SLOPES = {math.BetaInc: (0, 1), math.GammaInc: (0,), math.GammaIncC: (0,)}
@@ -137,8 +137,10 @@ def _guarded(function: Callable[..., Any], node: Apply, clients: Clients) -> Cal
         is_alike = variable.type.broadcastable == node.outputs[0].type.broadcastable
         return is_alike and len(clients[variable]) == 1 and _needs_guard(variable.owner)
 
-    can_wait = isinstance(node.op.scalar_op, POLYNOMIAL) and all(
-        _needs_guard(client) for client, _ in clients[node.outputs[0]]
+    # What is infinite stays so through a product, whose own guard can then serve.
+    users = [client for client, _ in clients[node.outputs[0]]]
+    can_wait = all(
+        _needs_guard(each) and isinstance(each.op.scalar_op, POLYNOMIAL) for each in [node, *users]
     )
 
     def guarded(*inputs: Any) -> Any:
