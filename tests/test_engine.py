@@ -8,6 +8,7 @@ import pytest
 from scipy import stats
 
 from bayeswork.graph.compiled import read
+from bayeswork.graph.marginal import marginal_of
 from bayeswork.numerics import cache, chains, triangles
 from bayeswork.numerics.keys import key_of
 from bayeswork.numerics.packing import Packed
@@ -104,6 +105,35 @@ def test_a_branch_that_is_not_selected_leaves_every_derivative_alone():
     found = derivatives(lambda x: loglik(x, {}).sum())(point)
     for ours, theirs in zip(found, derivatives(exact)(point), strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=1e-12, atol=1e-12)
+
+
+def test_an_infinite_cap_leaves_the_other_argument_its_curvature():
+    x, cap = np.arange(4.0), np.array([np.inf, np.inf, 0.5, np.inf])
+    with pm.Model() as model:
+        mean = pm.math.minimum(pm.Flat("a") * x, pm.Flat("b") * cap)
+        pm.Normal("y", mean, observed=np.ones(4))
+    loglik, responses = read(model).loglik, read(model).responses
+    hessian = jax.jit(jax.hessian(lambda point: loglik(point, responses).sum()))
+    np.testing.assert_allclose(hessian(np.array([0.7, 0.8])), -np.diag([1 + 9, 0.25]), atol=1e-12)
+
+
+@pytest.mark.parametrize("unit", [1e4, 1e9])
+def test_only_normal_data_are_integrated_as_normal_whatever_their_units(unit):
+    group, y = np.arange(12) % 4, unit * np.random.default_rng(0).normal(size=12)
+
+    def how(observe):
+        with pm.Model() as model:
+            effect = pm.Normal("effect", 0, pm.HalfNormal("tau", unit), shape=4)
+            observe(effect[group], pm.HalfNormal("sigma", unit))
+        return marginal_of(read(model)).integrated["effect"]
+
+    def censored(mu, sigma):
+        normal = pm.Normal.dist(mu, sigma)
+        pm.Censored("y", normal, None, unit / 2, observed=np.minimum(y, unit / 2))
+
+    assert "exactly" in how(lambda mu, sigma: pm.Normal("y", mu, sigma, observed=y))
+    assert "quadrature" in how(lambda mu, s: pm.StudentT("y", 3, mu=mu, sigma=s, observed=y))
+    assert "quadrature" in how(censored)
 
 
 def test_traces_are_dropped_after_many_programs(monkeypatch):

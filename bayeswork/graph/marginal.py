@@ -191,12 +191,16 @@ class MarginalModel(CompiledModel):
         return np.asarray(call(self._joint, point, hidden, self.responses))
 
     def _is_quadratic(self) -> bool:
-        """Whether every term's third difference in the effects is zero."""
+        """Whether every term's third difference in the effects is zero.
+
+        Any smooth density is nearly quadratic over a short step, and the data's units are unknown.
+        """
         direction = np.random.default_rng(1).normal(size=len(self._start))
+        steps = np.outer([1, 1e4, 1e8, 1e16, 1e40], direction)
         terms = np.array(
             [
-                [self._terms_at(p, self._start + t * direction) for p in self._probes]
-                for t in range(4)
+                [self._terms_at(p, self._start + t * step) for p in self._probes for step in steps]
+                for t in (-1, 0, 1, 2)
             ]
         )
         with np.errstate(invalid="ignore"):
