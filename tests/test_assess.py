@@ -6,11 +6,14 @@ import numpy as np
 import pymc as pm
 import pytest
 import xarray as xr
+from arviz_stats.base import array_stats
 from scipy import special, stats
+from scipy.special import logsumexp
 
 import bayeswork as bw
 import cases
 from bayeswork.assess import pointwise
+from bayeswork.assess.smoothing import smoothed_loo
 from bayeswork.graph.compiled import read
 from cases import codes, logistic, regression, with_intercept
 
@@ -131,3 +134,14 @@ def test_a_block_of_rows_computes_only_its_own():
     eta = X[100:120] @ [0.5, 2]
     expected = stats.bernoulli.logpmf(np.arange(20) % 2, special.expit(eta))
     np.testing.assert_allclose(block({"beta": np.array([0.5, 2])}), expected)
+
+
+@pytest.mark.parametrize(("draws", "efficiency"), [(100, 1.0), (1000, 0.1), (4000, 1.3)])
+def test_smoothing_all_units_at_once_is_arvizs_smoothing_of_each(draws, efficiency):
+    spreads = np.geomspace(1e-4, 300, 40)[:, None]
+    loglik = -3 - spreads * np.random.default_rng(0).normal(0.5, size=(40, draws)) ** 2
+    with np.errstate(all="ignore"):
+        log_weights, k = array_stats.psislw(loglik, efficiency)
+    found = smoothed_loo(loglik, efficiency)
+    np.testing.assert_allclose(found, [logsumexp(log_weights + loglik, axis=1), k], atol=1e-8)
+    assert np.isnan(k).sum() < 10

@@ -10,11 +10,11 @@ import pymc as pm
 import xarray as xr
 from arviz_stats.base import array_stats
 from arviz_stats.utils import ELPDData, ELPDDataLOO
-from scipy.special import logsumexp
 
 from bayeswork.assess import pointwise
 from bayeswork.assess.exact_loo import left_out_densities
 from bayeswork.assess.places import place_of
+from bayeswork.assess.smoothing import smoothed_loo
 from bayeswork.errors import Finding, ModelError, listed
 from bayeswork.graph.marginal import marginal_of
 from bayeswork.methods.options import Potentials, Seed
@@ -26,8 +26,6 @@ from bayeswork.results import Fit, LikelihoodFit, PosteriorFit
 # WAIC is unreliable once a row's log-likelihood varies more (Vehtari, Gelman and Gabry, 2017).
 MAX_WAIC_VARIANCE = 0.4
 MIN_DRAWS, MAX_REFITS = 100, 50
-# Among more units than this, those whose importance weights hardly vary are not smoothed.
-MANY_UNITS = 1000
 
 
 def waic(
@@ -117,9 +115,8 @@ def waic_and_loo(
     model, draws = fit.source.model, fit.source.draws
     of_row = model.rows.unit_of_row if of_row is None else of_row
     size, efficiency = count_of(draws), _efficiency(fit)
-    calm = (1.0 if of_row.max() >= MANY_UNITS else 0.0) if smooth else np.inf
     parts = in_threads(
-        lambda block: _terms(block(), efficiency, calm), pointwise.blocks(model, draws, of_row)
+        lambda block: _terms(block(), efficiency, smooth), pointwise.blocks(model, draws, of_row)
     )
     fitted, variance, left_out, pareto_k = np.hstack(list(parts))
 
@@ -197,24 +194,17 @@ def _efficiency(fit: Fit) -> float:
     return float(known.mean() / count_of(fit.source.draws)) if len(known) else 1.0
 
 
-def _terms(loglik: Floats, efficiency: float, calm: float) -> Floats:
-    """Each unit's log mean density, the variance of its log, its LOO density and its Pareto k.
-
-    Weights whose logs span less than `calm` have no tail to smooth, and get no k.
-    """
+def _terms(loglik: Floats, efficiency: float, smooth: bool) -> Floats:
+    """Each unit's log mean density, the variance of its log, its LOO density and its Pareto k."""
     lowest, highest = loglik.min(axis=1), loglik.max(axis=1)
     with np.errstate(all="ignore"):
         densities = np.exp(loglik - highest[:, None])
         fitted = highest + np.log(densities.mean(axis=1))
         left_out = highest - np.log(np.reciprocal(densities, out=densities).mean(axis=1))
     pareto_k = np.full(len(loglik), np.nan)
-    tailed = np.flatnonzero(highest - lowest > calm)
-    # ArviZ cannot smooth a tail of equal weights, as in a row that few draws affect.
-    tailed = tailed[(loglik[tailed] == lowest[tailed, None]).sum(axis=1) < 20]
-    if len(tailed):
-        # ArviZ takes the log-likelihood itself, and negates it to get the log weights.
-        log_weights, pareto_k[tailed] = array_stats.psislw(loglik[tailed], efficiency)
-        left_out[tailed] = logsumexp(log_weights + loglik[tailed], axis=1)
+    if smooth:  # equal weights have no tail to fit, as in a row that few draws affect
+        tailed = (loglik == lowest[:, None]).sum(axis=1) < 20
+        left_out[tailed], pareto_k[tailed] = smoothed_loo(loglik[tailed], efficiency)
     return np.array([fitted, loglik.var(axis=1, ddof=1), left_out, pareto_k])
 
 
