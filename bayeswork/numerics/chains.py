@@ -15,7 +15,7 @@ from bayeswork.numerics.batching import Floats, compiled, cores
 from bayeswork.numerics.packing import Packed
 
 # How long a stride should take, and the most numbers that one chain's rows in it may hold.
-STRIDE_SECONDS, STRIDE_CELLS = 0.25, 2**17
+STRIDE_SECONDS, STRIDE_CELLS = 0.5, 2**17
 
 
 class Kernel(Protocol):
@@ -146,21 +146,21 @@ def _compiled_stride(
         """Strides follow the clock, so where one begins must not change even the rounding."""
         return old if new is old else jnp.where(is_first, new, old)
 
-    def one_chain(inputs: tuple[Packed, jax.Array]) -> tuple[Packed, Packed]:
-        packed, seeds = inputs
+    def one_chain(rows: jax.Array, inputs: tuple[jax.Array, Packed]) -> tuple[jax.Array, Packed]:
+        chain, carry = inputs[0], inputs[1].unpacked()
 
         def advance(i: jax.Array, both: Any) -> Any:
-            carry, row = step(both[0], seeds[i])
-            return carry, both[1].at[i].set(row.numbers)
+            carry, row = step(both[0], seeds[chain, i])
+            return carry, both[1].at[chain, i].set(row.numbers)
 
-        carry = packed.unpacked()
         carry = jax.tree.map(if_first, kernel.resume(carry), carry)
-        row = step.eval_shape(carry, seeds[0])[1]
-        rows = jnp.zeros((len(seeds), row.numbers.size))
         carry, rows = jax.lax.fori_loop(0, length, advance, (carry, rows))
-        return Packed.of(carry), replace(row, numbers=rows)
+        return rows, Packed.of(carry)
 
-    return jax.lax.map(one_chain, (team, seeds))
+    row = step.eval_shape(team[0].unpacked(), seeds[0, 0])[1]
+    rows = jax.lax.empty((*seeds.shape[:2], row.numbers.size), float)  # only `length` are read
+    rows, team = jax.lax.scan(one_chain, rows, (jnp.arange(len(seeds)), team))
+    return team, replace(row, numbers=rows)
 
 
 def _interpreted_stride(
