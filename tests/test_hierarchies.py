@@ -167,3 +167,22 @@ def test_too_many_effects_in_one_block_are_refused():
         pm.Normal("y", u[a] + v[b], 1, observed=rng.normal(size=20_000))
     with pytest.raises(bw.ModelError, match="the limit is 2,000"):
         bw.mle(model)
+
+
+@pytest.mark.slow
+def test_a_calendar_year_slope_gives_one_fit_in_both_forms():
+    rng, group = np.random.default_rng(0), np.repeat(np.arange(14), 6)
+    design = np.column_stack([np.ones(len(group)), rng.uniform(1997, 2003, len(group))])
+    y = rng.normal((rng.normal(0, [2000, 1], (14, 2))[group] * design).sum(axis=1))
+
+    def summary(centred):
+        with pm.Model() as model:
+            mean, tau = pm.Flat("mean", shape=2), pm.HalfFlat("tau", shape=2)
+            if centred:
+                lines = pm.Normal("lines", mean, tau, shape=(14, 2))
+            else:
+                lines = mean + tau * pm.Normal("lines", shape=(14, 2))
+            pm.Normal("y", (lines[group] * design).sum(axis=1), pm.HalfFlat("sigma"), observed=y)
+        return bw.mle(model).summary()[["estimate", "se"]]
+
+    np.testing.assert_allclose(summary(False), summary(True), rtol=1e-3)

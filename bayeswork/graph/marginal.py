@@ -196,16 +196,16 @@ class MarginalModel(CompiledModel):
         Any smooth density is nearly quadratic over a short step, and the data's units are unknown.
         """
         direction = np.random.default_rng(1).normal(size=len(self._start))
-        steps = np.outer([1, 1e4, 1e8, 1e16, 1e40], direction)
-        terms = np.array(
-            [
-                [self._terms_at(p, self._start + t * step) for p in self._probes for step in steps]
-                for t in (-1, 0, 1, 2)
-            ]
-        )
-        with np.errstate(invalid="ignore"):
-            level = np.abs(np.diff(terms, 3, axis=0)) <= 1e-11 * (1 + np.abs(terms).max(axis=0))
-        return bool(level.all())
+
+        def is_level(stride: float, tolerance: float) -> bool:
+            places = [self._start + t * stride * direction for t in (-1, 0, 1, 2)]
+            terms = np.array([[self._terms_at(p, at) for p in self._probes] for at in places])
+            with np.errstate(invalid="ignore"):
+                third = np.abs(np.diff(terms, 3, axis=0)) / (1 + np.abs(terms).max(axis=0))
+            return bool((third <= tolerance).all())
+
+        # Over long steps, effects that nearly cancel in some row leave it fewer digits.
+        return is_level(1, 1e-11) and all(is_level(10.0**power, 1e-7) for power in (4, 8, 16, 40))
 
     def _set_nodes(self, nodes: int) -> None:
         """Build `loglik`, refusing first what would not fit in memory."""

@@ -15,7 +15,7 @@ from scipy.special import roots_hermitenorm
 
 from bayeswork.numerics.batching import Floats
 from bayeswork.numerics.sparsity import Groups
-from bayeswork.numerics.triangles import WRITTEN_OUT, cholesky, solve_vector
+from bayeswork.numerics.triangles import WRITTEN_OUT, cholesky, solve, solve_vector
 
 MAX_ITERATIONS = 80
 
@@ -96,9 +96,9 @@ def integrate(effects: Effects, point: jax.Array, responses: Any) -> tuple[jax.A
 
     if effects.is_gaussian:
         # The density is a quadratic: its top lies half a Newton step's forecast above any point.
-        value, gradient, curvature = density.as_quadratic(mode, factor)
+        value, gradient, curvature, log_volume = density.as_quadratic(mode, factor)
         factor = cholesky(curvature)
-        top = value + (solve_vector(factor, gradient) ** 2).sum(axis=1) / 2
+        top = value + log_volume + (solve_vector(factor, gradient) ** 2).sum(axis=1) / 2
     else:
         # These steps move nothing, but each gives the mode one more exact derivative in the point.
         for _ in range(2):
@@ -136,20 +136,22 @@ class _Density:
     def gradient(self, padded: jax.Array) -> Any:
         return jax.grad(lambda each: self.by_group(each).sum())(padded)
 
-    def as_quadratic(self, padded: jax.Array, factor: jax.Array) -> tuple[jax.Array, ...]:
-        """The value, gradient and curvature, if the density is quadratic in the effects.
+    def as_quadratic(self, padded: jax.Array, factor: jax.Array) -> tuple[Any, ...]:
+        """A quadratic density's value, gradient and curvature along some axes; their log volume.
 
-        Differences are then exact, and compile much faster than derivatives of derivatives.
+        Differences are exact, and compile much faster than derivatives of derivatives. The axes are
+        whitened, or the slope of a calendar year would leave the determinant few digits.
         """
         if (width := padded.shape[1]) > WRITTEN_OUT:
-            return self.by_group(padded), self.gradient(padded), self.curvature(padded)
-        steps = (padded + 1 / jnp.linalg.norm(factor, axis=2)) - padded  # one SD, as rounded
+            return self.by_group(padded), self.gradient(padded), self.curvature(padded), 0
+        axes = solve(factor, jnp.broadcast_to(jnp.eye(width), factor.shape), transposed=True)
+        axes = (padded[..., None] + axes) - padded[..., None]  # as rounded; still triangular
         moves, slopes, bends = _stencil(width)
-        values = jax.vmap(self.by_group)(padded + moves[:, None] * steps)
+        values = jax.vmap(self.by_group)(padded + (moves[:, None, None] * axes).sum(axis=-1))
         changes = (values - values[0]).T
         curvature = -(changes[:, None, None] * bends).sum(axis=-1)
         gradient = (changes[:, None] * slopes).sum(axis=-1)
-        return values[0], gradient / steps, curvature / steps[:, None] / steps[..., None]
+        return values[0], gradient, curvature, jnp.log(jnp.diagonal(axes, 0, 1, 2)).sum(axis=1)
 
     def curvature(self, padded: jax.Array) -> Any:
         """Minus each group's Hessian. Groups are independent, so one pass serves them all."""
