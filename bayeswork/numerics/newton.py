@@ -20,6 +20,8 @@ SMALL_GAIN, PATIENCE = 1e-4, 7
 MAX_INFLATION = 1e12
 # The largest move of a log or logit coordinate in one step: far out, it is lost on a plateau.
 MAX_BOUNDED_STEP = 2.0
+# A start is given up if its value stays this many times as far below zero as a rival's maximum.
+HOPELESS = 1e4
 EPSILON = np.finfo(float).eps
 
 
@@ -70,7 +72,7 @@ def climb(
         earlier_basis=bases.copy(),
     )
     idle = np.zeros(count, int)
-    active = np.arange(count)
+    active, is_race = np.arange(count), bool((which == which[:1]).all())  # all on one problem
     with np.errstate(all="ignore"):  # wild trial points overflow, and are rejected
         for iteration in range(MAX_ITERATIONS):
             before = state.step[active]
@@ -84,9 +86,16 @@ def climb(
             # Along an asymptote each step is about 0.6 of the last; any less, and a top is near.
             patience = PATIENCE * np.where(state.step[active] < 0.55 * before, 2, 1)
             active = active[~state.converged[active] & ~np.isnan(gain) & (idle[active] < patience)]
+            if is_race and iteration >= PATIENCE and state.converged.any():
+                active = active[~is_hopeless(state.value[active], state.value.max())]
             if not len(active):
                 break
     return state
+
+
+def is_hopeless(values: Floats, best: float) -> Mask:
+    """Whether an ascent is down an exponential wall, which would take it hundreds of steps."""
+    return values < best - HOPELESS * (1 + abs(best))
 
 
 def coordinate_scales(

@@ -50,6 +50,8 @@ class Objective:
     def values(self, points: Floats, which: Indices) -> Floats:
         """The objective; -inf where it is undefined."""
         lanes = lanes_for(self.cost, fewest=self.gradient_lanes // 2 or 1, most=64)
+        if not (self.replicated or self.overhead):  # mostly the few trials of a line search
+            lanes = min(lanes, lanes_for(8 * self.cost, fewest=8))
         values = self._run(_value, lanes, which, points)
         return np.where(np.isnan(values), -np.inf, values)
 

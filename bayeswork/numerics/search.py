@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayeswork.numerics.batching import Floats, Mask
-from bayeswork.numerics.newton import coordinate_scales
+from bayeswork.numerics.newton import coordinate_scales, is_hopeless
 from bayeswork.numerics.objective import Objective
 from bayeswork.numerics.summit import Status, Summit, maximise
 
@@ -58,7 +58,8 @@ def explore(objective: Objective, starts: Floats, bounded: Mask) -> list[Summit]
     extra = affordable_starts(objective, size, most) // 2
     summits = summits_from(objective, starts[: 1 + extra], bounded)
     best = _best(summits)
-    agreeing = np.mean([abs(each.value - best.value) < 1e-3 for each in summits])
+    values = np.array([each.value for each in summits])
+    agreeing = np.mean(abs(values - best.value)[~is_hopeless(values, float(best.value))] < 1e-3)
     if agreeing < 0.9 or best.status != Status.INTERIOR:
         more = starts[
             1 + extra : 3

@@ -29,8 +29,8 @@ MODULES = (
 
 #: These take about a minute each, mostly in the peer. Each has a smaller twin that always runs.
 SLOW = (
-    *(f"{feature} *large" for feature in ("cli", "bayesbag", "compare loo", "race", "gibbs")),
-    *(f"{feature} linear *large" for feature in ("nuts", "plot", "report", "save load")),
+    *(f"{feature} *large" for feature in ("cli", "bayesbag", "compare loo", "race")),
+    *(f"{feature} linear *large" for feature in ("plot", "report", "save load")),
     "lab calibration *large",
 )
 

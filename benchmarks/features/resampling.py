@@ -43,14 +43,15 @@ def statsmodels_bootstrap(problem: Regression, count: int) -> Job:
 
 
 def least_squares(X: NDArray, y: NDArray) -> NDArray:
-    return np.linalg.lstsq(X, y)[0]
+    """By the normal equations, several times faster than `lstsq` and exact enough here."""
+    return np.linalg.solve(X.T @ X, y @ X)
 
 
 def numpy_bootstrap(problem: Regression, kind: str, count: int) -> Job:
     X, y = problem.arrays()
     n, fitted = len(y), X @ least_squares(X, y)
     residuals = y - fitted
-    sd = residuals.std()
+    sd, solver = residuals.std(), np.linalg.pinv(X)
 
     def refit(rng: np.random.Generator, _: int) -> NDArray:
         match kind:
@@ -61,10 +62,10 @@ def numpy_bootstrap(problem: Regression, kind: str, count: int) -> Job:
                 roots = np.sqrt(rng.exponential(size=n))
                 return least_squares(X * roots[:, None], y * roots)
             case "parametric":
-                return least_squares(X, fitted + sd * rng.normal(size=n))
+                return solver @ (fitted + sd * rng.normal(size=n))
             case "residual":
-                return least_squares(X, fitted + rng.choice(residuals, n))
-        return least_squares(X, fitted + residuals * rng.choice([-1, 1], n))
+                return solver @ (fitted + residuals[rng.integers(n, size=n)])
+        return solver @ (fitted + residuals * (2 * rng.integers(2, size=n) - 1))
 
     return loops.loop(refit, count, of_replicates)
 

@@ -3,7 +3,9 @@
 import time
 from collections.abc import Iterator
 from functools import cache
+from importlib import import_module
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 
@@ -21,11 +23,36 @@ def _continuous(model: Any) -> list[str]:
 
 
 def our_sampler(problem: Problem, method: str, draws: int) -> Job:
+    """`fit.seconds` leaves out finding the chains' starts, so that is timed and added."""
     sample, model = getattr(bw, method), problem.model()
-    return Job(
-        lambda seed, _: sample(model, draws=draws, random_seed=seed, progressbar=False),
-        lambda fit: of_chains(elements(fit.tree["posterior"], _continuous(model)), fit.seconds),
-    )
+    home = import_module(sample.__module__)
+    name = {"nuts": "_prepare", "gibbs": "states_near_modes"}[method]
+    find_starts, times = getattr(home, name), []
+
+    def timed(*arguments: Any) -> Any:
+        began = time.perf_counter()
+        starts = find_starts(*arguments)
+        times.append(time.perf_counter() - began)
+        return starts
+
+    def run(seed: int, _: int) -> tuple[Any, float]:
+        times.clear()
+        with patch.object(home, name, timed):
+            fit = sample(model, draws=draws, random_seed=seed, progressbar=False)
+        return fit.tree["posterior"], fit.seconds + sum(times)
+
+    return Job(run, lambda found: of_chains(elements(found[0], _continuous(model)), found[1]))
+
+
+def our_sampler_anew(problem: Problem, draws: int) -> Job:
+    """NUTS keeps a model's modes with its compiled code. Here it searches for them every time."""
+    job, searches = our_sampler(problem, "nuts", draws), import_module(bw.nuts.__module__)._searches
+
+    def run(seed: int, cores: int) -> Any:
+        searches.clear()
+        return job.run(seed, cores)
+
+    return Job(run, job.read)
 
 
 def nutpie_sampler(problem: Problem, adaptation: str, draws: int) -> Job:
@@ -94,6 +121,9 @@ def cases(sized: Sized) -> Iterator[Case]:
             for each in ("diag", "low_rank")
         ]
         yield case("nuts", name, problem, peers, 1 if name in hierarchies else 2)
+        if "small" in name:
+            anew = ours(our_sampler_anew, problem, draws)
+            yield Case(f"nuts searching {name}", anew, peers, unit="ESS", shared=problem)
         if name in conjugate:
             yield case("gibbs", name, problem, [*peers, jags(name, problem)], 10)
     for name, mixture in inputs.mixtures(sized).items():
