@@ -7,11 +7,13 @@ import pymc as pm
 import pytest
 from scipy import stats
 
+import bayeswork as bw
 from bayeswork.graph.compiled import read
 from bayeswork.graph.marginal import marginal_of
-from bayeswork.numerics import cache, chains, triangles
+from bayeswork.numerics import bfgs, cache, chains, newton, profile, triangles
 from bayeswork.numerics.keys import key_of
 from bayeswork.numerics.packing import Packed
+from cases import logistic, regression, with_intercept
 
 
 def test_keys_follow_splitmix64():
@@ -146,3 +148,41 @@ def test_traces_are_dropped_after_many_programs(monkeypatch):
             pm.Normal("y", pm.Flat("mu"), observed=np.zeros(rows))
         assert read(model).loglik
     assert emptied
+
+
+@pytest.mark.parametrize("family", ["logistic", "normal"])
+def test_the_route_for_large_data_gives_the_same_fit_and_profile(family, monkeypatch):
+    rng = np.random.default_rng(0)
+    X = with_intercept(rng.normal(size=200))
+    y = rng.logistic(1 + X[:, 1])
+
+    def answers():
+        fit = bw.mle(logistic(X, y > 0) if family == "logistic" else regression(X, y))
+        return fit.summary()[["estimate", "se"]], fit.interval(method="profile")["beta"]
+
+    (usual, limits), ends = answers(), []
+
+    def counted(*arguments, **options):
+        ends.append(found := bfgs.coast(*arguments, **options))
+        return found
+
+    for module in (newton, profile):
+        monkeypatch.setattr(module, "COSTLY", 0)
+        monkeypatch.setattr(module, "coast", counted)
+    large, large_limits = answers()
+    assert sum(solved.sum() for _, solved in ends) > 10
+    np.testing.assert_allclose(large, usual, rtol=1e-6)
+    np.testing.assert_allclose(large_limits, limits, atol=1e-4 * usual["se"].min())
+
+
+def test_a_start_down_an_exponential_wall_is_given_up(monkeypatch):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(300, 8)) + rng.normal(size=(300, 1))
+    with pm.Model() as model:
+        rate = pm.math.exp(X @ pm.Flat("beta", shape=8))
+        pm.Poisson("y", rate, observed=rng.poisson(np.exp(X[:, 0] / 3)))
+    steps, iterate = [], newton._iterate
+    monkeypatch.setattr(newton, "_iterate", lambda *each: steps.append(1) or iterate(*each))
+    beta = bw.mle(model).estimate["beta"].to_numpy()
+    np.testing.assert_allclose(X.T @ (read(model).responses["y"] - np.exp(X @ beta)), 0, atol=1e-6)
+    assert len(steps) < 60

@@ -1,5 +1,6 @@
 """Finds points at which a model's density is finite, or explains why there are none."""
 
+import weakref
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -18,11 +19,16 @@ from bayeswork.numerics.objective import Objective
 from bayeswork.numerics.search import affordable_starts, candidate_starts
 from bayeswork.numerics.sweeps import State, from_python
 
+_objectives: weakref.WeakKeyDictionary[CompiledModel, Objective] = weakref.WeakKeyDictionary()
+
 
 def posterior_objective(model: CompiledModel) -> Objective:
     """The log posterior density, as something to maximise."""
-    length = jax.eval_shape(model.log_posterior, model.space.start, {}).size
-    return Objective(model.log_posterior, length, overhead=model.overhead, edges=model.space.edges)
+    if model not in _objectives:
+        terms, space = model.log_posterior, model.space
+        length = jax.eval_shape(terms, space.start, {}).size
+        _objectives[model] = Objective(terms, length, overhead=model.overhead, edges=space.edges)
+    return _objectives[model]
 
 
 def scattered(objective: Objective, centres: Floats, offsets: Floats) -> Floats:

@@ -56,7 +56,7 @@ def call(function: Partial, *arguments: Any) -> Any:
 
 def lanes_for(cost: int, *, fewest: int = 1, most: int = 256) -> int:
     """How many inputs to run at once, if each needs `cost` numbers, to stay in the CPU's cache."""
-    return int(np.clip(2**17 // max(cost, 1), fewest, most))
+    return min(max(2**17 // max(int(cost), 1), fewest), most)
 
 
 def in_batches(run: Callable[[Indices], Any], count: int, lanes: int) -> Any:

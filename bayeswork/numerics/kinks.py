@@ -7,6 +7,7 @@ Hessian shrinks across each one.
 import numpy as np
 
 from bayeswork.numerics.batching import Floats, Indices
+from bayeswork.numerics.bfgs import update_inverse
 from bayeswork.numerics.newton import EPSILON
 from bayeswork.numerics.objective import Objective
 from bayeswork.numerics.summit import Status, Summit
@@ -127,12 +128,3 @@ def _bfgs(
         short[moved], long[moved], trial[moved] = 0, np.inf, 1
         rows = rows[(slope > EPSILON * np.abs(value).clip(1e-3, 1e3)) & (trial[rows] < 1e12)]
     return points, values
-
-
-def update_inverse(inverse: Floats, step: Floats, change: Floats) -> None:
-    """The BFGS update, in place. Upward curvature gives NaN, which ends that problem's run."""
-    curvature = np.vecdot(step, change)
-    step = step / np.where(curvature > 0, curvature, np.nan)[:, None]
-    mapped = np.matvec(inverse, change)
-    half = (curvature + np.vecdot(change, mapped))[:, None] / 2 * step - mapped
-    inverse += np.stack([half, step], axis=2) @ np.stack([step, half], axis=1)

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayeswork.numerics.batching import Floats, Indices, Mask
+from bayeswork.numerics.bfgs import coast
 from bayeswork.numerics.objective import Objective
 
 TOLERANCE = 1e-6  # on the length of the Newton step, in standard errors
@@ -22,6 +23,8 @@ MAX_INFLATION = 1e12
 MAX_BOUNDED_STEP = 2.0
 # A start is given up if its value stays this many times as far below zero as a rival's maximum.
 HOPELESS = 1e4
+# Where a Hessian takes this many numbers, gradients alone are tried after the first few steps.
+COSTLY, COASTS = 2**22, 4
 EPSILON = np.finfo(float).eps
 
 
@@ -88,9 +91,19 @@ def climb(
             active = active[~state.converged[active] & ~np.isnan(gain) & (idle[active] < patience)]
             if is_race and iteration >= PATIENCE and state.converged.any():
                 active = active[~is_hopeless(state.value[active], state.value.max())]
+            if iteration < COASTS and objective.cost * size > COSTLY:
+                for row in active[state.step[active] > 0.1]:
+                    _coast(objective, state, row, which[[row]])
             if not len(active):
                 break
     return state
+
+
+def _coast(objective: Objective, state: Climb, row: int, which: Indices) -> None:
+    """Go on by gradients alone, and stay wherever that ends if it is a higher top."""
+    point, solved = coast(objective, state.point[[row]], which, state.basis[row], TOLERANCE / 2)
+    if solved[0] and (value := objective.values(point, which)[0]) > state.value[row]:
+        state.point[row], state.value[row] = point[0], value
 
 
 def is_hopeless(values: Floats, best: float) -> Mask:

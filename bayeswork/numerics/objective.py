@@ -63,7 +63,7 @@ class Objective:
     @property
     def gradient_lanes(self) -> int:
         """Wide batches pay even beyond the cache, since they read the covariates less often."""
-        return lanes_for(self.cost, fewest=int(np.clip(2**21 // self.cost, 1, 16)), most=128)
+        return lanes_for(self.cost, fewest=min(max(2**21 // self.cost, 1), 16), most=128)
 
     def expansions(self, points: Floats, bases: Floats, which: Indices) -> tuple[Floats, ...]:
         """The value, gradient and Hessian, differentiating along the columns of each basis.

@@ -15,11 +15,14 @@ import numpy as np
 from jax.tree_util import Partial
 
 from bayeswork.numerics.batching import Floats, Indices, Mask, map_draws
+from bayeswork.numerics.bfgs import coast
 from bayeswork.numerics.objective import Objective
 from bayeswork.numerics.refit import solve
 from bayeswork.numerics.summit import Status, Summit
 
 TOLERANCE, MAX_ROUNDS = 1e-5, 60
+# The numbers in a Hessian, from which on it pays to compile a gradient too.
+COSTLY = 2**18
 
 
 @dataclass(frozen=True)
@@ -76,13 +79,33 @@ class Profiler:
         springs = np.column_stack([functions, targets, 0.02 * self.scales.flat[elements]])
         spring = Objective(Partial(_spring, self.measure), 1, replicated={"spring": springs})
         pulled = _Pulled(**vars(self.objective), spring=spring, problems=problems)
-        found = solve(pulled, starts, np.arange(count), self.bounded, self.summit[0])
-        reached = self._measured(found.point)[np.arange(count), functions]
+        points, values = self._coasted(pulled, starts)
+        restarts = points.copy()
+        if len(rest := np.flatnonzero(~np.isfinite(values))):
+            found = solve(pulled, starts[rest], rest, self.bounded, self.summit[0])
+            points[rest] = found.point
+            values[rest] = np.where(found.status < Status.UNBOUNDED, found.value, np.nan)
+            restarts[rest] = np.where(found.culprits, self.inside[problems[rest]], found.point)
+        reached = self._measured(points)[np.arange(count), functions]
         with np.errstate(invalid="ignore"):
-            loglik = found.value + ((reached - targets) / springs[:, 2]) ** 2 / 2
+            loglik = values + ((reached - targets) / springs[:, 2]) ** 2 / 2
             roots = np.sqrt(2 * np.maximum(self.summit.value[problems] - loglik, 0))
-        roots = np.where(found.status < Status.UNBOUNDED, roots, np.nan)
-        return reached, roots, np.where(found.culprits, self.inside[problems], found.point)
+        return reached, roots, restarts
+
+    def _coasted(self, pulled: "_Pulled", starts: Floats) -> tuple[Floats, Floats]:
+        """The maxima by gradients alone, where Hessians are costly. Any other value is NaN."""
+        (count, size), summit = starts.shape, self.summit[0]
+        points, values, which = starts.copy(), np.full(count, np.nan), np.arange(count)
+        if summit.status == Status.INTERIOR and pulled.cost * size > COSTLY:
+            bases = np.broadcast_to(summit.basis, (count, size, size))
+            stiffness = -pulled.spring.expansions(starts, bases, which)[2]
+            inverse = np.linalg.pinv(np.eye(size) + np.nan_to_num(stiffness), hermitian=True)
+            points, solved = coast(
+                pulled, starts, which, summit.basis, 1e-3, reach=4, inverse=inverse
+            )
+            if solved.any():
+                values[solved] = pulled.values(points[solved], which[solved])
+        return points, values
 
     def limits(
         self, elements: Indices, sides: Floats, on_edge: Mask, linked: Mask, z: float

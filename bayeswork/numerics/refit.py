@@ -15,13 +15,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bayeswork.numerics.batching import Floats, Indices, Mask
-from bayeswork.numerics.kinks import maximise_kinked, update_inverse
+from bayeswork.numerics.bfgs import coast
+from bayeswork.numerics.kinks import maximise_kinked
 from bayeswork.numerics.objective import Objective
 from bayeswork.numerics.summit import Status, Summit, maximise
 
 # On a bound for the error, in the original fit's standard errors. The promise is 1e-3.
 TOLERANCE = 7e-4
-MAX_ITERATIONS = 30
 # A direction spread over rows lighter than this cannot lose them all but once in e^20 resamples.
 HEAVY_LEVERAGE = 1 / 40
 # With fewer terms than this for each coordinate, every replicate is checked by its own Hessian.
@@ -136,37 +136,20 @@ class Refitter:
         refits.slack[which[settled]] = slack[settled]
 
     def _quasi_newton(self, replicates: Objective, count: int) -> tuple[Floats, Mask]:
-        centre, basis = self.summit.point, self.summit.basis
-        size = len(centre)
-
-        def gradients_at(offsets: Floats, which: Indices) -> Floats:
-            return replicates.gradients(centre + offsets @ basis.T, which) @ basis
-
-        offsets, solved = np.zeros((count, size)), np.zeros(count, bool)
-        active = np.arange(count)
-        if self.heavy is None or replicates.weights is None:
-            gradient = gradients_at(offsets, active)
-        else:  # at the original maximum, a resample's gradient is a weighted sum of known slopes
+        centre, gradient = self.summit.point, None
+        if self.heavy is not None and replicates.weights is not None:
+            # At the original maximum, a resample's gradient is a weighted sum of known slopes.
             gradient = np.asarray(jnp.inner(replicates.weights, self.slopes), float)
-        previous = np.full(count, np.nan)
-        inverse = np.tile(np.eye(size), (count, 1, 1))
-        for _ in range(MAX_ITERATIONS):
-            step = np.matvec(inverse, gradient)
-            length = np.linalg.norm(step, axis=1)
-            step *= np.minimum(1, (2 + 2 * np.sqrt(size)) / length)[:, None]
-            offsets[active] += step
-            length = np.maximum(length, np.linalg.norm(gradient, axis=1))
-            shrinkage = np.fmax(self.contraction, np.minimum(3 * length / previous, 2))
-            done = length * shrinkage < TOLERANCE
-            solved[active[done]] = True
-            going = ~done & np.isfinite(length)
-            if not going.any():
-                break
-            active, previous = active[going], length[going]
-            step, before, inverse = step[going], gradient[going], inverse[going]
-            gradient = gradients_at(offsets[active], active)
-            update_inverse(inverse, step, before - gradient)
-        return centre + offsets @ basis.T, solved
+        return coast(
+            replicates,
+            np.tile(centre, (count, 1)),
+            np.arange(count),
+            self.summit.basis,
+            TOLERANCE,
+            reach=2 + 2 * np.sqrt(len(centre)),
+            contraction=self.contraction,
+            gradient=gradient,
+        )
 
     def _vouch(self, replicates: Objective, points: Floats, solved: Mask) -> None:
         """Clear `solved` wherever a small gradient does not prove a maximum.

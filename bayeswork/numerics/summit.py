@@ -57,6 +57,10 @@ def maximise(
     with np.errstate(all="ignore"):
         regular = ascent.converged & (ascent.inflation.max(axis=1) < MAX_INFLATION / 10)
         unverified = np.flatnonzero(regular)
+        if len(unverified) and starts.shape[1] > 2:
+            unverified = unverified[
+                ~_is_quadratic(objective, summit[unverified], which[unverified])
+            ]
         for distance in (0.1, 0.003):  # the second is for likelihoods that are far from normal
             if len(unverified):
                 passed = _falls_as_forecast(
@@ -76,13 +80,31 @@ def _falls_as_forecast(
 
     This holds only at a smooth maximum whose Hessian is right, and it uses no derivative.
     """
-    count, size = summit.point.shape
-    offsets = distance * np.concatenate([summit.basis.mT, -summit.basis.mT], axis=1)
-    probes = (summit.point[:, None] + offsets).reshape(-1, size)
-    values = objective.values(probes, np.repeat(which, 2 * size)).reshape(count, -1)
-    ratios = (summit.value[:, None] - values) / (distance**2 / 2)
-    passed: Mask = ((ratios > 0.5) & (ratios < 2)).all(axis=1)
+    ratios = _falls(objective, summit, which, distance, summit.basis.mT)
+    passed: Mask = ((ratios > 0.5) & (ratios < 2)).all(axis=(1, 2))
     return passed
+
+
+def _is_quadratic(objective: Objective, summit: Summit, which: Indices) -> Mask:
+    """A shortcut where the forecast is very good. A fault in any one axis shows in a diagonal."""
+    size = summit.point.shape[1]
+    diagonals = np.array([np.ones(size), np.resize([1, -1], size)]) / np.sqrt(size)
+    errors = _falls(objective, summit, which, 0.1, diagonals @ summit.basis.mT) - 1
+    passed: Mask = (
+        (np.abs(errors) < 0.1) & (np.abs(errors.mean(axis=1))[:, None] < 0.1 / size)
+    ).all(axis=(1, 2))
+    return passed
+
+
+def _falls(
+    objective: Objective, summit: Summit, which: Indices, distance: float, directions: Floats
+) -> Floats:
+    """The value's fall over the forecast one. The axes are (problem, side, direction)."""
+    count, size = summit.point.shape
+    offsets = distance * np.stack([directions, -directions], axis=1)
+    probes = (summit.point[:, None, None] + offsets).reshape(-1, size)
+    values = objective.values(probes, np.repeat(which, len(probes) // count))
+    return (summit.value[:, None, None] - values.reshape(offsets.shape[:-1])) / (distance**2 / 2)
 
 
 def _diagnose(

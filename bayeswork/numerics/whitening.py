@@ -94,13 +94,13 @@ def _unit(sample: Floats) -> Floats:
 def _matched(positions: Floats, gradients: Floats) -> tuple[Floats, Floats]:
     """The variances and axes of the geometric mean of one covariance and the other's inverse."""
 
-    def power(matrix: Floats, exponent: float) -> Floats:
+    def powers(matrix: Floats, *exponents: float) -> list[Floats]:
         values, vectors = np.linalg.eigh(matrix)
-        return np.asarray(vectors * np.maximum(values, 1e-12) ** exponent @ vectors.T)
+        return [vectors * np.maximum(values, 1e-12) ** each @ vectors.T for each in exponents]
 
     ridge = 1e-6 * np.eye(positions.shape[1])
     of_positions, of_gradients = (a.T @ a / len(a) + ridge for a in (positions, gradients))
-    root, inverse_root = power(of_gradients, 0.5), power(of_gradients, -0.5)
-    target = inverse_root @ power(root @ of_positions @ root, 0.5) @ inverse_root
+    root, inverse_root = powers(of_gradients, 0.5, -0.5)
+    target = inverse_root @ powers(root @ of_positions @ root, 0.5)[0] @ inverse_root
     variances, axes = np.linalg.eigh(target)
     return np.maximum(variances, 1e-12), axes
