@@ -82,7 +82,7 @@ class AtInputs:
         cls, model: CompiledModel, response: str, inputs: Arrays, fresh: Sequence[str]
     ) -> "AtInputs":
         """One that lives as long as the model, for all inputs of these names and types."""
-        made: dict[object, AtInputs] = vars(model).setdefault("_at_inputs", {})
+        made: dict[object, AtInputs] = model.at_inputs
         types = tuple((name, array.dtype) for name, array in inputs.items())
         if (key := (model.snapshot, response, types, tuple(fresh))) not in made:
             made[key] = cls(model.snapshot, response, inputs, fresh)

@@ -49,6 +49,8 @@ class CompiledModel:
             raise ModelError("The model has no parameters, so there is nothing to estimate.")
         self.space = Space(snapshot, names)
         self._quantities: dict[tuple[str, ...], Quantities] = {}
+        #: The graphs that predict from it, kept by `AtInputs.of`.
+        self.at_inputs: dict[object, Any] = {}
         self._by_rows: dict[object, Partial] = {}
         self._without: dict[object, CompiledModel] = {}
 

@@ -157,9 +157,10 @@ def _residual(model: CompiledModel, maximum: Maximum) -> _Draw:
     pools = {name: errors.centred(name).ravel() for name in model.responses}
     lengths = [stratum.size for stratum in model.rows.strata]
     sizes = np.repeat(lengths, lengths)  # responses on the same rows take from the same donor
+    bounds = lengths[0] if len(lengths) == 1 else sizes  # one bound is several times faster
 
     def draw(rng: np.random.Generator, count: int) -> DataSets:
-        donors = model.rows.split(rng.integers(sizes, size=(count, len(sizes))))
+        donors = model.rows.split(rng.integers(bounds, size=(count, len(sizes))))
         return errors.data_sets({name: pools[name][donors[name]] for name in pools})
 
     return draw

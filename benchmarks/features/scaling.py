@@ -39,14 +39,16 @@ def sized_job(method: str, problem: Problem, work: int, options: dict[str, Any])
 
 
 def many_models(count: int) -> Job:
-    """No two have the same shape. Growth is judged on the second half, when caches are full."""
+    """No two have the same shape. Every fifth is sampled too. Growth is judged on the second half."""
     analyze = bw.analyze
 
     def run(seed: int, _: int) -> list[float]:
         sizes = []
         for i in range(count):
             model = Regression(KINDS[i % 3], 150 + i, 2 + i % 7).model()
-            analyze(model, draws=200, bootstrap_draws=200, random_seed=seed, progressbar=False)
+            methods = ["mle", "bootstrap"] if i % 5 else None
+            options = {"draws": 200, "bootstrap_draws": 200, "progressbar": False}
+            analyze(model, methods=methods, random_seed=seed, **options)
             gc.collect()
             sizes.append(psutil.Process().memory_info().rss / 2**20)
         return sizes
@@ -55,6 +57,7 @@ def many_models(count: int) -> Job:
         late = sizes[count // 2 :]
         growth = np.polyfit(range(len(late)), late, 1)[0]
         note = f"{growth:.2f} {GROWTH}; {late[0]:,.0f} MB halfway, {late[-1]:,.0f} at the end"
+        note += f"; peaks of {max(sizes[: count // 2]):,.0f} and {max(late):,.0f} in the two halves"
         return Answer({GROWTH: Figure(max(growth, 0))}, count, note=note)
 
     return Job(run, read)
