@@ -70,6 +70,11 @@ def test_ctrl_c_abandons_the_running_jobs_and_starts_no_more():
 
         return batching.in_batches(step, 2000, 1)
 
-    with pytest.raises(KeyboardInterrupt):
-        list(batching.in_threads(endless, range(1000)))
+    # A shell starts its background jobs with the signal ignored.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            list(batching.in_threads(endless, range(1000)))
+    finally:
+        signal.signal(signal.SIGINT, before)
     assert len(steps) < 2000

@@ -9,7 +9,7 @@ MAX_BYTES = 256 * 2**20
 # Anything quicker is compiled faster than a full cache is tidied.
 MIN_SECONDS = 0.1
 # An analysis makes about ten programs.
-MAX_PROGRAMS = 400
+MAX_PROGRAMS = 150
 
 _programs: set[object] = set()
 

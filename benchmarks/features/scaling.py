@@ -39,14 +39,14 @@ def sized_job(method: str, problem: Problem, work: int, options: dict[str, Any])
 
 
 def many_models(count: int) -> Job:
-    """No two have the same shape. Every fifth is sampled too. Growth is judged on the second half."""
+    """No two have the same shape. Every tenth is sampled too. Caches fill and empty in turn."""
     analyze = bw.analyze
 
     def run(seed: int, _: int) -> list[float]:
         sizes = []
         for i in range(count):
             model = Regression(KINDS[i % 3], 150 + i, 2 + i % 7).model()
-            methods = ["mle", "bootstrap"] if i % 5 else None
+            methods = ["mle", "bootstrap"] if i % 10 else None
             options = {"draws": 200, "bootstrap_draws": 200, "progressbar": False}
             analyze(model, methods=methods, random_seed=seed, **options)
             gc.collect()
@@ -54,10 +54,9 @@ def many_models(count: int) -> Job:
         return sizes
 
     def read(sizes: list[float]) -> Answer:
-        late = sizes[count // 2 :]
-        growth = np.polyfit(range(len(late)), late, 1)[0]
-        note = f"{growth:.2f} {GROWTH}; {late[0]:,.0f} MB halfway, {late[-1]:,.0f} at the end"
-        note += f"; peaks of {max(sizes[: count // 2]):,.0f} and {max(late):,.0f} in the two halves"
+        early, late = max(sizes[: count // 2]), max(sizes[count // 2 :])
+        growth = (late - early) / (count / 2)
+        note = f"{growth:.2f} {GROWTH}; peaks of {early:,.0f} and {late:,.0f} MB in the two halves"
         return Answer({GROWTH: Figure(max(growth, 0))}, count, note=note)
 
     return Job(run, read)
