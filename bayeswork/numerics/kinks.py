@@ -12,6 +12,9 @@ from bayeswork.numerics.newton import EPSILON
 from bayeswork.numerics.objective import Objective
 from bayeswork.numerics.summit import Status, Summit
 
+# Only the few problems that stall on a ridge go round again.
+ATTEMPTS = 6
+
 
 def score_basis(objective: Objective, point: Floats) -> Floats | None:
     """Axes about one SE long, from the scores' spread; None if the scores lack some direction."""
@@ -32,15 +35,17 @@ def maximise_kinked(objective: Objective, starts: Floats, which: Indices, basis:
     steps = 1e-4 * np.vstack([alone, mixed])
     points, values, rows = starts.copy(), np.empty(count), np.arange(count)
     with np.errstate(all="ignore"):
-        for attempt in range(4):
+        for attempt in range(ATTEMPTS):
             for _ in range(2):  # a fresh inverse Hessian frees a run that has stalled
                 points[rows], values[rows] = _bfgs(objective, points[rows], which[rows], basis)
             near = _changes(objective, points[rows], values[rows], which[rows], steps)
             rises = ~(near < 1e-7).all(axis=1)
-            if not len(rows := rows[rises]) or attempt == 3:
+            if not len(rows := rows[rises]) or attempt == ATTEMPTS - 1:
                 break
             # Exactly on a ridge the gradient can point nowhere, so step to the higher ground.
             points[rows] += np.vstack([steps, -steps])[near[rises].argmax(axis=1)]
+            # That may be along the ridge, as a change of scale is, so step aside as well.
+            points[rows] += 10 * steps[size + attempt]
         far = _changes(objective, points, values, which, 300 * np.vstack([alone, basis.T]))
     is_top = np.isfinite(values) & ~np.isin(np.arange(count), rows)
     level = far > -1e-3
