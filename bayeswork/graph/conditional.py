@@ -25,7 +25,7 @@ from bayeswork.graph.to_jax import to_jax
 from bayeswork.numerics import variates
 from bayeswork.numerics.conjugate import STATIC
 from bayeswork.numerics.keys import key_of
-from bayeswork.numerics.packing import unflattened
+from bayeswork.numerics.packing import Shapes, unflattened
 from bayeswork.numerics.sweeps import State, Step, from_python
 
 # The families that are drawn inside compiled code. PyMC draws from any other.
@@ -277,7 +277,7 @@ class _Layout:
 
     shape: tuple[int, ...]
     dtype: str
-    shapes: tuple[tuple[str, tuple[int, ...]], ...]
+    shapes: Shapes
 
     def named(self, draw: Any) -> State:
         return unflattened(self.shapes, draw.astype(self.dtype).ravel())

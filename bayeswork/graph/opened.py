@@ -31,7 +31,7 @@ class Opened:
         self.joint, self._latent = joint, latent
         self._open = CompiledModel(joint.snapshot.lifting(lifted), joint.roles) if lifted else joint
         self.arguments = self._open.responses
-        self._placeholders = {name: self._open.snapshot.values[name] for name in self.arguments}
+        self._placeholders = self._open.response_values
         self._measures: dict[Quantities, Partial | None] = {}
 
     @classmethod

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import xarray as xr
-from arviz_stats.base import array_stats
 from scipy.special import logsumexp
 
+from bayeswork.assess.smoothing import smoothed_loo
 from bayeswork.errors import EstimationError, ModelError, listed
 from bayeswork.graph.opened import at_arguments
 from bayeswork.lab import study
@@ -222,11 +222,8 @@ class _Work:
         fitted, fresh = (
             logsumexp(each, axis=1, b=1 / len(points)).sum() for each in (seen, unseen)
         )
-        log_weights = np.full(seen.shape, -np.log(len(points)))
-        if (moves := np.ptp(seen, axis=1) > 0).any():  # equal weights have no tail to smooth
-            log_weights[moves] = array_stats.psislw(seen[moves])[0]
         return {
             "test_posterior": -2 * fresh,
             "waic": -2 * (fitted - seen.var(axis=1, ddof=1).sum()),
-            "loo": -2 * logsumexp(log_weights + seen, axis=1).sum(),
+            "loo": -2 * smoothed_loo(seen, efficiency=1)[0].sum(),
         }
