@@ -8,9 +8,8 @@ from scipy import sparse, stats
 
 import bayeswork as bw
 from bayeswork.graph.compiled import read
-from bayeswork.graph.joint import joint_of
 from bayeswork.methods.gibbs import steps_of
-from bayeswork.numerics.gaussian import partition
+from bayeswork.numerics.sparsity import partition
 from cases import FIVE, LINE_X, LINE_Y, codes
 
 
@@ -121,23 +120,11 @@ def test_a_partition_shares_few_elements_and_keeps_groups_apart():
     shared, local = partition(sparse.csr_array((np.ones(8000, bool), (rows, columns.ravel()))))
     assert (sorted(shared), local.shape) == (list(range(500, 510)), (500, 1))
 
-
-def test_a_condensed_likelihood_has_the_same_density():
-    rng = np.random.default_rng(0)
-    x, weights = rng.normal(2000, 1, 500), rng.uniform(1, 5, 500)
-    with pm.Model() as model:
-        a, b, sd = pm.Normal("a"), pm.Normal("b"), pm.HalfNormal("sd")
-        pm.Normal("linear", a + b * x + weights, sd / weights, observed=x + rng.normal(size=500))
-        pm.Normal("curved", a * b * x, sd, observed=x)
-        pm.Normal("kinked", pm.math.minimum(a, 1e12) + x, sd, observed=x)
-        pm.Normal("fanned", a + x, sd + weights, observed=x)
-    reading = read(model)
-    assert 1500 < joint_of(reading).cost < 1510
-    for a, b, sd in rng.uniform(0.5, 2, (3, 3)):
-        state = {"a": a, "b": b, "sd": sd}
-        assert float(joint_of(reading).terms(state).sum()) == pytest.approx(
-            float(reading.log_joint(state)), 1e-12
-        )
+    # Some levels of the smaller factor are now rarer than most of the larger one's.
+    uneven = [rng.choice(n, 4000, p=rng.dirichlet(np.ones(n))) for n in (100, 40)]
+    columns = np.column_stack([uneven[0], 100 + uneven[1]])
+    shared, local = partition(sparse.csr_array((np.ones(8000, bool), (rows, columns.ravel()))))
+    assert len(shared) + local.shape[1] <= 41
 
 
 def test_near_conjugate_variables_are_never_taken_for_conjugate():

@@ -1,10 +1,15 @@
 import arviz_stats as az
+import jax.numpy as jnp
 import numpy as np
 import pymc as pm
 import pytest
+from jax.tree_util import Partial
 from scipy import stats
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import bayeswork as bw
+from bayeswork.numerics.hamiltonian import nuts_chains, tuned_draws
+from bayeswork.numerics.threads import one_blas_thread
 from bayeswork.numerics.whitening import Scale, improved
 from cases import FIVE, LINE_X, LINE_Y, codes, with_intercept
 
@@ -118,7 +123,7 @@ def test_a_few_ridges_among_many_parameters_are_found():
     rng = np.random.default_rng(0)
     sds, axes = np.geomspace(0.01, 100, 500), np.linalg.qr(rng.normal(size=(500, 2)))[0]
     root = sds[:, None] * (np.eye(500) + axes * [30, -0.97] @ axes.T)
-    scale = Scale(sds * rng.uniform(0.5, 2, 500))
+    scale = Scale.of(sds * rng.uniform(0.5, 2, 500))
     for _ in range(3):
         noise = rng.normal(size=(4, 80, 500))
         gradients = -noise @ np.linalg.solve(
@@ -127,6 +132,54 @@ def test_a_few_ridges_among_many_parameters_are_found():
         scale = improved(scale, noise @ root.T, gradients)
     found = np.array([scale.times(each) for each in np.eye(500)]).T
     assert np.linalg.cond(np.linalg.solve(found, root)) < 10  # the best diagonal leaves 1,000
+
+
+def test_a_mild_ridge_is_found_from_fewer_draws_than_parameters():
+    rng, axis = np.random.default_rng(0), np.full(500, 500**-0.5)
+    root, noise = np.eye(500) + 1.2 * np.outer(axis, axis), rng.normal(size=(4, 25, 500))
+    scale = improved(Scale.of(np.ones(500)), noise @ root, -noise @ np.linalg.inv(root))
+    found = np.array([scale.times(each) for each in np.eye(500)]).T
+    assert np.linalg.cond(np.linalg.solve(found, root)) < 1.3  # from 2.2
+
+
+def run_on(terms, size, seed, tune=None):
+    """The draws from a density, and how many warm-up transitions each chain made."""
+    rng, done = np.random.default_rng(seed), []
+    chains = nuts_chains(Partial(terms), rng.normal(size=(4, size)), rng, done.append)
+    return tuned_draws(chains, np.ones(size), tune, 200, None), sum(done) / 4 - 200
+
+
+def standard_normal(x, _):
+    return -(x**2) / 2
+
+
+def test_trajectories_do_not_run_in_circles():
+    # In this many dimensions the tuned step is near 0.43, at which 7 steps just miss the U-turn.
+    for seed in range(8):
+        drawn, _ = run_on(standard_normal, 130, seed)
+        assert drawn["n_steps"].max() <= 15
+        assert drawn["acceptance_rate"].mean() > 0.75
+        assert drawn["point"].var() == pytest.approx(1, abs=0.03)
+
+
+def test_only_a_nearly_normal_posterior_ends_the_default_warm_up_early():
+    assert run_on(standard_normal, 130, 0)[1] < 200
+    assert run_on(standard_normal, 130, 0, tune=500)[1] == 500
+    assert run_on(lambda x, _: x - jnp.exp(x), 3, 0)[1] >= 500
+
+
+def test_blas_gets_its_threads_back_after_overlapping_runs():
+    def threads():
+        return {each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"}
+
+    with threadpool_limits(2, "blas"):
+        first, second = one_blas_thread(), one_blas_thread()
+        first.__enter__()
+        second.__enter__()
+        first.__exit__(None, None, None)
+        assert threads() == {1}
+        second.__exit__(None, None, None)
+        assert threads() == {2}
 
 
 @pytest.mark.slow

@@ -2,8 +2,8 @@
 
 import sys
 import weakref
-from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property, wraps
 from types import MappingProxyType
 from typing import Any
 
@@ -270,6 +270,19 @@ def _checked_roles(snapshot: Snapshot, roles: Roles) -> dict[str, str]:
         if role not in ("prior", "likelihood"):
             raise ModelError(f"{name} must be 'prior' or 'likelihood', not {role!r}.", [name])
     return dict(roles)
+
+
+def once_per_model[Made](make: Callable[[CompiledModel], Made]) -> Callable[[CompiledModel], Made]:
+    """Keep what a function makes from a model for as long as the model lives."""
+    made: weakref.WeakKeyDictionary[CompiledModel, Made] = weakref.WeakKeyDictionary()
+
+    @wraps(make)
+    def kept(model: CompiledModel) -> Made:
+        if model not in made:
+            made[model] = make(model)
+        return made[model]
+
+    return kept
 
 
 _readings: weakref.WeakKeyDictionary[pm.Model, tuple[object, CompiledModel]]

@@ -1,11 +1,11 @@
 """The joint density as the samplers use it, with each normal linear likelihood condensed.
 
-For a design X, the rows' sum of squares is |R (beta, -1)|², where R is the triangle of the QR
-decomposition of (X, y). That is found once, and then no evaluation costs more for more rows.
+For a design X, group indicators included, the rows' sum of squares is |R (beta, -1)|², where R is
+the triangle of the QR decomposition of (X, y). That is found once, and then no evaluation costs
+more for more rows.
 """
 
 import math
-import weakref
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
@@ -16,17 +16,18 @@ import pytensor.tensor as pt
 from jax.tree_util import Partial
 from pytensor.tensor.random.basic import NormalRV
 
-from bayeswork.graph.compiled import CompiledModel, flat
+from bayeswork.graph.affine import affine
+from bayeswork.graph.compiled import CompiledModel, flat, once_per_model
 from bayeswork.graph.interpret import python_function
 from bayeswork.graph.smoothness import is_smooth
 from bayeswork.graph.snapshot import substitute
 from bayeswork.graph.to_jax import to_jax
-from bayeswork.numerics.batching import Floats, compiled
-from bayeswork.numerics.packing import unflattened
+from bayeswork.numerics.batching import Floats, Indices
+from bayeswork.numerics.squares import reduced
 from bayeswork.numerics.sweeps import Rest
 
-# Fewer rows are not worth condensing, and a larger design is not worth holding in memory.
-MIN_ROWS, MAX_COLUMNS, MAX_CELLS = 30, 500, 60_000_000
+# Fewer rows are not worth condensing.
+MIN_ROWS = 30
 
 
 class Joint(CompiledModel):
@@ -76,14 +77,10 @@ class Joint(CompiledModel):
         return self._rests[key]
 
 
-_joints: weakref.WeakKeyDictionary[CompiledModel, Joint] = weakref.WeakKeyDictionary()
-
-
+@once_per_model
 def joint_of(model: CompiledModel) -> Joint:
-    """The samplers' form of a model, made once."""
-    if model not in _joints:
-        _joints[model] = Joint(model)
-    return _joints[model]
+    """The samplers' form of a model."""
+    return Joint(model)
 
 
 def _some(unconstrain: Partial, coordinates: jax.Array, state: Any) -> Any:
@@ -91,51 +88,55 @@ def _some(unconstrain: Partial, coordinates: jax.Array, state: Any) -> Any:
 
 
 def _condensed(model: CompiledModel, name: str) -> Any | None:
-    """A normal response's terms, if its mean is linear and its SDs keep their proportions."""
-    snapshot, y, rv = model.snapshot, model.responses[name], model.snapshot.observed[name]
+    """A normal response's terms, if its mean is affine and its SDs keep their proportions."""
+    snapshot, space = model.snapshot, model.space
+    y, rv = model.responses[name], snapshot.observed[name]
     if type(rv.owner.op) is not NormalRV or y.size < MIN_ROWS or model.shapes[name] != y.shape:
         return None
     graphs = dict(zip(("mean", "sd"), rv.owner.op.dist_params(rv.owner), strict=True))
     mean, sd = model.with_responses(snapshot.given(graphs)).values()
-    used = {n: value for n, value in model.space.values.items() if n in snapshot.uses([mean])}
-    shapes = tuple((n, value.type.shape) for n, value in used.items())
-    size = sum(math.prod(shape) for _, shape in shapes)
     if (
-        not 0 < size <= min(MAX_COLUMNS, y.size // 2, MAX_CELLS // y.size)
-        or snapshot.uses([mean]) - (set(used) - set(model.space.discrete))
-        or not is_smooth([mean], used.values())
+        snapshot.uses([mean, sd]) - (set(space.values) - set(space.discrete))
         or (spreads := _spreads(model, sd, y.shape)) is None
     ):
         return None
-
-    function = to_jax([used], pt.broadcast_to(mean, y.shape).ravel().astype("float64"))
-    points = np.random.default_rng(0).normal(size=(4, size)) * [[1e-3], [1], [1e3], [1e8]]
-    offset, design, means = map(np.asarray, _linearised(function, points, shapes=shapes))
-    with np.errstate(all="ignore"):
-        rounding = 1e-12 * (np.abs(offset) + np.abs(points) @ np.abs(design).T)
-        is_linear = (np.abs(offset + points @ design.T - means) <= rounding).all()
-        table = np.column_stack([design, y.ravel() - offset]) / spreads[:, None]
-    # Many group effects are cheaper as they stand than as a dense triangle.
-    is_sparse = size**2 > np.count_nonzero(design) + 4 * y.size
-    if not is_linear or is_sparse or not np.isfinite(table).all():
+    errors = (pt.broadcast_to(mean, y.shape) - y).ravel() / spreads
+    example = {value: snapshot.initial[n] for n, value in space.values.items()}
+    if not (form := affine(errors, example, y.size // 2)) or not (squares := reduced(form[0])):
         return None
 
-    triangle, scale = np.linalg.qr(table, mode="r"), sd.ravel()[0].astype("float64")
-    residuals = pt.constant(triangle[:, :-1]) @ flat(used.values()) - triangle[:, -1]
+    shared = _elements(form[1], squares.shared)
+    residuals = [pt.constant(squares.triangle) @ shared]
+    local = [_elements(form[1], slot) for slot in squares.local]
+    for slot, (roots, coupling) in enumerate(zip(squares.roots, squares.coupling, strict=True)):
+        own = zip(local[slot:], roots[slot:], strict=True)
+        residuals.append(sum((effects * root for effects, root in own), shared @ coupling))
+    scale = sd.ravel()[0].astype("float64")
     constant = np.log(spreads).sum() + y.size * np.log(2 * np.pi) / 2
     normaliser = pt.switch(scale > 0, -y.size * pt.log(scale) - np.array([constant]), -np.inf)
-    return flat([-((residuals / scale) ** 2) / 2, normaliser])
+    return flat([*(-((each / scale) ** 2) / 2 for each in residuals), normaliser])
+
+
+def _elements(vectors: Sequence[Any], positions: Indices) -> Any:
+    """`flat(vectors)[positions]`. Whole vectors are not indexed, as its gradient is slow."""
+    sizes = [vector.type.shape[0] for vector in vectors]
+    owners = np.repeat(np.arange(len(vectors)), sizes)
+    chosen = list(dict.fromkeys(owners[positions].tolist()))
+    whole = np.concatenate([np.flatnonzero(owners == each) for each in chosen])
+    joined = flat(vectors[each] for each in chosen)
+    if np.array_equal(whole, positions):
+        return joined
+    order = np.argsort(whole)
+    return joined[order[np.searchsorted(whole, positions, sorter=order)]]
 
 
 def _spreads(model: CompiledModel, sd: Any, shape: tuple[int, ...]) -> Floats | None:
     """Each row's SD as a multiple of the first row's, if no parameter changes that."""
     if all(sd.type.broadcastable):
         return np.ones(math.prod(shape))
-    space, rng = model.space, np.random.default_rng(0)
+    rng = np.random.default_rng(0)
     used = {name: model.snapshot.values[name] for name in model.snapshot.uses([sd])}
-    if set(used) - (set(space.values) - set(space.discrete)) or not is_smooth(
-        [sd], used.values(), positive=True
-    ):
+    if not is_smooth([sd], used.values(), positive=True):
         return None
     function = python_function(used.values(), [sd])
     with np.errstate(all="ignore"):
@@ -147,11 +148,3 @@ def _spreads(model: CompiledModel, sd: Any, shape: tuple[int, ...]) -> Floats | 
         ratios: Floats = sds / sds[:, :1]
         steady = (ratios > 0).all() and np.allclose(ratios, ratios[0], rtol=1e-13, atol=0)
     return ratios[0] if steady else None
-
-
-@compiled
-def _linearised(function: Partial, points: jax.Array, shapes: Any) -> Any:
-    def mean(point: jax.Array) -> Any:
-        return function(unflattened(shapes, point))
-
-    return mean(0 * points[0]), jax.jacfwd(mean)(points[1]), jax.vmap(mean)(points)

@@ -1,13 +1,12 @@
 """The same posterior in coordinates that have no funnel where the data are weak."""
 
 import copy
-import weakref
 from typing import Any
 
 import pytensor.tensor as pt
 from pytensor.tensor.random import basic as families
 
-from bayeswork.graph.compiled import CompiledModel
+from bayeswork.graph.compiled import CompiledModel, once_per_model
 
 # Their last two inputs are a location and a scale.
 LOCATION_SCALE = (families.NormalRV, families.StudentTRV, families.LaplaceRV)
@@ -41,14 +40,10 @@ def centred_variables(model: CompiledModel) -> list[str]:
     ]
 
 
-_forms: weakref.WeakKeyDictionary[CompiledModel, CompiledModel] = weakref.WeakKeyDictionary()
-
-
+@once_per_model
 def noncentred(model: CompiledModel) -> CompiledModel:
     """The model with its `centred_variables` standardised. Their natural values are as before."""
-    if model not in _forms:
-        snapshot = copy.copy(model.snapshot)
-        standardised = dict.fromkeys(centred_variables(model), Standardised())
-        snapshot.transforms = snapshot.transforms | standardised
-        _forms[model] = CompiledModel(snapshot, model.roles)
-    return _forms[model]
+    snapshot = copy.copy(model.snapshot)
+    standardised = dict.fromkeys(centred_variables(model), Standardised())
+    snapshot.transforms = snapshot.transforms | standardised
+    return CompiledModel(snapshot, model.roles)

@@ -1,6 +1,7 @@
 """The parameter space: one unconstrained vector that stands for all the free variables."""
 
 import copy
+import math
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -15,7 +16,6 @@ from bayeswork.graph.interpret import evaluate
 from bayeswork.graph.snapshot import Snapshot, substitute
 from bayeswork.graph.to_jax import to_jax
 from bayeswork.graph.transforms import StraightInterval, edges_of
-from bayeswork.numerics.packing import unflattened
 
 
 class Space:
@@ -57,7 +57,14 @@ class Space:
             self._add_variable(name, pieces[name])
 
     def _cut(self, vector: Any, names: Sequence[str]) -> dict[str, Any]:
-        return unflattened(tuple(item for item in self.shapes.items() if item[0] in names), vector)
+        """By one split, whose gradient is a concatenation. That of slices is a sum of paddings."""
+        shapes = {name: shape for name, shape in self.shapes.items() if name in names}
+        sizes = [math.prod(shape) for shape in shapes.values()]
+        parts = pt.split(vector, sizes, n_splits=len(sizes)) if len(sizes) > 1 else [vector]
+        return {
+            name: pt.specify_shape(part, size).reshape(shape)
+            for (name, shape), size, part in zip(shapes.items(), sizes, parts, strict=False)
+        }
 
     def at_point(self, graphs: Mapping[str, Any]) -> dict[str, Any]:
         """Rewrite graphs of the natural values as graphs of `point`."""

@@ -25,15 +25,10 @@ from bayeswork.methods.switches import switched_states, switches_of
 from bayeswork.methods.verification import faults, shown
 from bayeswork.numerics import conjugate, discrete
 from bayeswork.numerics.batching import Floats, Indices
-from bayeswork.numerics.gaussian import (
-    Gaussian,
-    Rotated,
-    partition,
-    rotated,
-)
+from bayeswork.numerics.gaussian import Gaussian, Rotated, rotated
 from bayeswork.numerics.objective import HESSIAN_CELLS
 from bayeswork.numerics.packing import unflattened
-from bayeswork.numerics.sparsity import find_groups
+from bayeswork.numerics.sparsity import find_groups, partition
 from bayeswork.numerics.sweeps import State, Step, from_python
 from bayeswork.numerics.triangles import WRITTEN_OUT
 

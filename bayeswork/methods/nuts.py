@@ -2,7 +2,6 @@
 
 import time
 import warnings
-import weakref
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -13,7 +12,7 @@ import pymc as pm
 from numpy.typing import NDArray
 
 from bayeswork.errors import Finding, ModelError, listed
-from bayeswork.graph.compiled import CompiledModel, read
+from bayeswork.graph.compiled import CompiledModel, once_per_model, read
 from bayeswork.graph.joint import joint_of
 from bayeswork.graph.marginal import MarginalModel, marginal_of
 from bayeswork.graph.noncentred import centred_variables, noncentred
@@ -29,7 +28,7 @@ from bayeswork.methods.starts import (
     states_at,
 )
 from bayeswork.numerics.batching import Floats
-from bayeswork.numerics.hamiltonian import MAX_TREE_DEPTH, nuts_chains, tuned_draws
+from bayeswork.numerics.hamiltonian import MAX_TREE_DEPTH, TUNE, nuts_chains, tuned_draws
 from bayeswork.numerics.objective import Objective
 from bayeswork.numerics.search import Search, explore, ranked, summits_from
 from bayeswork.numerics.summit import Status, Summit
@@ -59,16 +58,16 @@ def nuts(
     """Sample the posterior by NUTS. Discrete labels are summed out, and recovered afterwards.
 
     The chains start dispersed about the mode, in coordinates whitened by the Hessian there.
-    `tune` warm-up steps (500) then adapt the step size and correct the whitening. If no
-    `target_accept` is given it is 0.8, or more where that diverges in the warm-up. High R-hat, low
-    ESS and divergences are reported in `fit.findings`. `sampler="pymc"` runs stock `pm.sample`
-    instead, with its own 1,000 warm-up steps, as an independent reference.
+    `tune` warm-up steps then adapt the step size and correct the whitening: by default 500, or
+    fewer once the posterior proves nearly normal. If no `target_accept` is given it is 0.8, or more
+    where that diverges in the warm-up. High R-hat, low ESS and divergences are reported in
+    `fit.findings`. `sampler="pymc"` runs stock `pm.sample` instead, with its own 1,000 warm-up
+    steps, as an independent reference.
     """
     began = time.perf_counter()
     if sampler not in ("bayeswork", "pymc"):
         raise ValueError(f"sampler must be 'bayeswork' or 'pymc'; got {sampler!r}.")
-    tune = {"bayeswork": 500, "pymc": 1000}[sampler] if tune is None else tune
-    require_chain_lengths(draws, tune, chains, target_accept)
+    require_chain_lengths(draws, 0 if tune is None else tune, chains, target_accept)
     reading, rng = read(model, potentials), np.random.default_rng(random_seed)
     run = _Run(draws, tune, chains, target_accept, var_names, initvals, rng, progressbar)
     fit = run.by_pymc(model, reading) if sampler == "pymc" else run.in_best_form(reading)
@@ -78,7 +77,7 @@ def nuts(
 @dataclass(frozen=True)
 class _Run:
     draws: int
-    tune: int
+    tune: int | None
     chains: int
     target_accept: float | None
     var_names: VarNames
@@ -107,7 +106,8 @@ class _Run:
         if (labels := form.space.size - summed.space.size) * count > MAX_LABELS:
             model, form, findings = _summed(model), summed, [_too_many_labels(summed, labels)]
         requested = model.quantities(self.var_names)
-        with progress("NUTS", self.chains * self.tune + count, self.progressbar) as advance:
+        total = self.chains * (TUNE if self.tune is None else self.tune) + count
+        with progress("NUTS", total, self.progressbar) as advance:
             starts, scale, found = _prepare(summed, self.initvals, self.chains, self.rng)
             chains = nuts_chains(_sampled(summed).log_posterior, starts, self.rng, advance)
             stats = tuned_draws(chains, scale, self.tune, self.draws, self.target_accept)
@@ -138,7 +138,7 @@ class _Run:
             warnings.filterwarnings("ignore", r"os\.fork\(\) was called", RuntimeWarning)
             tree = pm.sample(
                 self.draws,
-                tune=self.tune,
+                tune=1000 if self.tune is None else self.tune,
                 chains=self.chains,
                 model=model,
                 nuts_sampler="pymc",
@@ -208,14 +208,10 @@ def _too_many_labels(model: CompiledModel, labels: int) -> Finding:
     return Finding("labels_not_recovered", tuple(model.integrated), message)
 
 
-_searches: weakref.WeakKeyDictionary[CompiledModel, tuple[Objective, Floats, Search | None]]
-_searches = weakref.WeakKeyDictionary()
-
-
-def _search(model: CompiledModel, initvals: Initvals) -> tuple[Objective, Floats, Search | None]:
+def _search(
+    model: CompiledModel, initvals: Initvals = None
+) -> tuple[Objective, Floats, Search | None]:
     """The log posterior, a point at which it is finite, and its modes if they are affordable."""
-    if not initvals and model in _searches:
-        return _searches[model]
     own = {name: value for name, value in (initvals or {}).items() if name not in model.integrated}
     objective, start = posterior_objective(_sampled(model)), model.space.start_from(own)
     try:
@@ -223,9 +219,10 @@ def _search(model: CompiledModel, initvals: Initvals) -> tuple[Objective, Floats
     except ModelError:  # only the whole likelihood can say which rows are at fault
         candidates = feasible_starts(model, posterior_objective(model), start)
     found = _modes(model, objective, candidates) if model.space.size <= MAX_DENSE else None
-    if not initvals:
-        _searches[model] = objective, candidates[0], found
     return objective, candidates[0], found
+
+
+_default_search = once_per_model(_search)
 
 
 def _prepare(
@@ -233,7 +230,7 @@ def _prepare(
 ) -> tuple[Floats, Floats, list[Finding]]:
     """The chains' starting points and first preconditioner."""
     size = model.space.size
-    objective, start, found = _search(model, initvals)
+    objective, start, found = _search(model, initvals) if initvals else _default_search(model)
     if found is None or found.best.status != Status.INTERIOR:
         # A funnel has no mode and a kink no curvature: the warm-up must find the scale alone.
         starts = scattered(objective, start, rng.uniform(-1, 1, (chains, size)))

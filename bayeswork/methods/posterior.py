@@ -22,8 +22,8 @@ from bayeswork.source import Source
 
 # The thresholds of Vehtari, Gelman, Simpson, Carpenter and Bürkner (2021), which ArviZ uses.
 MAX_R_HAT, MIN_ESS = 1.01, 400
-# ArviZ takes some milliseconds an element, so findings look at only this many of the worst.
-MAX_JUDGED = 200
+# ArviZ takes some milliseconds an element, so of more than this many, findings look at the worst.
+MAX_JUDGED, WORST = 200, 50
 # A longer vector of labels has diagnostics only if it is asked for by name.
 MAX_LABELS_DIAGNOSED = 100
 
@@ -174,7 +174,7 @@ def _diagnostics_of_worst(values: Floats) -> dict[str, Floats]:
             for a in (centred, np.abs(centred))
             for parts in (2, 10)
         ]
-    worst = np.argsort(np.max(wandering, axis=0))[-MAX_JUDGED:]  # NaN, which is stuck, comes last
+    worst = np.argsort(np.max(wandering, axis=0))[-WORST:]  # NaN, which is stuck, comes last
     perfect = {"ess_bulk": np.inf, "ess_tail": np.inf, "r_hat": 1.0}
     found, diagnostics = _diagnostics(values[..., worst]), {}
     for name, value in perfect.items():

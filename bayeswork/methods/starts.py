@@ -1,6 +1,5 @@
 """Finds points at which a model's density is finite, or explains why there are none."""
 
-import weakref
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -8,7 +7,7 @@ import jax
 import numpy as np
 
 from bayeswork.errors import ModelError, listed
-from bayeswork.graph.compiled import CompiledModel
+from bayeswork.graph.compiled import CompiledModel, once_per_model
 from bayeswork.graph.joint import joint_of
 from bayeswork.graph.mixture import levels_of
 from bayeswork.methods.options import Initvals
@@ -19,16 +18,13 @@ from bayeswork.numerics.objective import Objective
 from bayeswork.numerics.search import affordable_starts, candidate_starts
 from bayeswork.numerics.sweeps import State, from_python
 
-_objectives: weakref.WeakKeyDictionary[CompiledModel, Objective] = weakref.WeakKeyDictionary()
 
-
+@once_per_model
 def posterior_objective(model: CompiledModel) -> Objective:
     """The log posterior density, as something to maximise."""
-    if model not in _objectives:
-        terms, space = model.log_posterior, model.space
-        length = jax.eval_shape(terms, space.start, {}).size
-        _objectives[model] = Objective(terms, length, overhead=model.overhead, edges=space.edges)
-    return _objectives[model]
+    terms, space = model.log_posterior, model.space
+    length = jax.eval_shape(terms, space.start, {}).size
+    return Objective(terms, length, overhead=model.overhead, edges=space.edges)
 
 
 def scattered(objective: Objective, centres: Floats, offsets: Floats) -> Floats:
@@ -47,9 +43,7 @@ def dispersed_states(
 ) -> list[State]:
     """States about the initial point, with labels at random wherever that is possible."""
     space, objective = model.space, posterior_objective(joint_of(model))
-    start = space.start_from(initvals)
-    if not np.isfinite(objective.values(start[None], np.zeros(1, int))[0]):
-        start = feasible_starts(model, posterior_objective(model), start)[0]
+    start = _possible_start(model, initvals) if initvals else _default_start(model)
     points = np.tile(start, (count, 1))
     for name in [each for each in space.discrete if each not in (initvals or {})]:
         with suppress(ModelError):  # its values cannot be listed
@@ -61,6 +55,16 @@ def dispersed_states(
             points[possible] = tried[possible]
     offsets = rng.uniform(-1, 1, points.shape) * ~np.isin(space.owners, space.discrete)
     return states_at(model, scattered(objective, points, offsets))
+
+
+def _possible_start(model: CompiledModel, initvals: Initvals = None) -> Floats:
+    start, objective = model.space.start_from(initvals), posterior_objective(joint_of(model))
+    if np.isfinite(objective.values(start[None], np.zeros(1, int))[0]):
+        return start
+    return np.asarray(feasible_starts(model, posterior_objective(model), start)[0])
+
+
+_default_start = once_per_model(_possible_start)
 
 
 def states_at(model: CompiledModel, points: Floats) -> list[State]:

@@ -6,20 +6,24 @@ rough Gibbs sweep, which finds the data's units and does not collapse.
 """
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 from scipy.optimize import minimize
 
 from bayeswork.numerics.batching import Floats, Indices, Mask, compiled
+from bayeswork.numerics.threads import one_blas_thread
 
 SWEEPS, ITERATIONS = 3, 15
 
 type Slope = Callable[[Floats], tuple[float, Floats]]
 
 
+@one_blas_thread()
 def approached(
     terms: Partial,
     starts: Floats,
@@ -29,10 +33,13 @@ def approached(
 ) -> tuple[Floats, Floats]:
     """The moved starts, and each coordinate's conditional SD. `variables` holds coordinates."""
 
+    @lru_cache(maxsize=8)  # each stage begins at a point that the one before has seen
+    def slope_of_bytes(point: bytes) -> tuple[float, Floats]:
+        found = np.asarray(_value_and_gradient(terms, np.frombuffer(point)))
+        return (found[0], found[1:]) if np.isfinite(found).all() else (-np.inf, 0 * starts[0])
+
     def slope(point: Floats) -> tuple[float, Floats]:
-        value, gradient = map(np.asarray, _value_and_gradient(terms, point))
-        is_usable = np.isfinite(value) and np.isfinite(gradient).all()
-        return (float(value), gradient) if is_usable else (-np.inf, np.zeros_like(point))
+        return slope_of_bytes(point.tobytes())
 
     points, scales = starts.copy(), np.ones(starts.shape)
     with np.errstate(all="ignore"):
@@ -73,10 +80,13 @@ def _spread(
         moved[own] = point[own] + scale * rng.choice([-1, 1], len(own))
         value, other = slope(moved)
         change = np.abs(other[own] - gradient) * scale if np.isfinite(value) else 100
-        scale = scale * np.clip(np.where(change > 0, change, 1) ** -0.5, 1e-3, 1e3)
+        factor = np.clip(np.where(change > 0, change, 1) ** -0.5, 1e-3, 1e3)
+        scale = scale * factor
+        if np.abs(np.log(factor)).max() < np.log(2):
+            break
     return scale
 
 
 @compiled
 def _value_and_gradient(terms: Partial, point: jax.Array) -> Any:
-    return jax.value_and_grad(lambda x: terms(x, {}).sum())(point)
+    return jnp.append(*jax.value_and_grad(lambda x: terms(x, {}).sum())(point))

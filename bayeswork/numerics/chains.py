@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import cache
 from typing import Any, Protocol
 
 import jax
@@ -52,7 +53,6 @@ class Chains:
         self._stride = _interpreted_stride if in_python else _compiled_stride
         # Threads would gain nothing for a user's function, and it may not be safe in them.
         self._teams = _teams(self.count, 1 if in_python else cores())
-        self._pool = ThreadPoolExecutor(min(len(self._teams), cores()))
         size = sum(map(np.size, jax.tree.leaves(carries[0])))
         longest = int(np.clip(STRIDE_CELLS // size, 16, 2000))
         self._seeds_shape, self._length = (self._teams[0].stop, longest, seeds), 1
@@ -77,7 +77,7 @@ class Chains:
             (carry[team], self._streams[team], rows[team], discard, stop) for team in self._teams
         )
         try:
-            waiting = [self._pool.submit(self._advanced, *job) for job in others]
+            waiting = [_pool().submit(self._advanced, *job) for job in others]
             ends = [self._advanced(*own), *(each.result() for each in waiting)]
         finally:
             stop.set()
@@ -122,6 +122,12 @@ class Chains:
             self._set_pace(length, time.perf_counter() - began)
             self._advance(length * len(streams))
         return np.asarray(carry.numbers)
+
+
+@cache
+def _pool() -> ThreadPoolExecutor:
+    """One for all runs, since starting a thread takes as long as a thousand cheap transitions."""
+    return ThreadPoolExecutor(cores())
 
 
 def _teams(chains: int, threads: int) -> list[slice]:

@@ -14,42 +14,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
-from scipy import linalg, sparse
+from scipy import linalg
 
-from bayeswork.numerics.batching import Indices, compiled
+from bayeswork.numerics.batching import compiled
 from bayeswork.numerics.conjugate import STATIC
 from bayeswork.numerics.keys import key_of
 from bayeswork.numerics.objective import HESSIAN_CELLS
 from bayeswork.numerics.packing import Shapes, unflattened
 from bayeswork.numerics.triangles import cholesky, solve, solve_vector
-
-
-def partition(pattern: sparse.csr_array) -> tuple[Indices, Indices]:
-    """The shared elements, and the local ones as (group, slot), padded with the block's size.
-
-    `pattern` says which elements (columns) each term depends on.
-    """
-    ties = (pattern.T @ pattern).tocsr()
-    options = [_partition(ties, widest) for widest in (1, 4, 16)]
-    return min(options, key=lambda option: len(option[0]) + option[1].shape[1])
-
-
-def _partition(ties: sparse.csr_array, widest: int) -> tuple[Indices, Indices]:
-    """Take the least connected first, and share any that would make a group too wide."""
-    size = ties.shape[0]
-    group_of, groups, shared = np.full(size, -1), dict[int, list[int]](), []
-    for element in np.argsort(np.diff(ties.indptr), kind="stable").tolist():
-        neighbours = ties.indices[ties.indptr[element] : ties.indptr[element + 1]]
-        touched = set(group_of[neighbours].tolist()) - {-1}
-        if 1 + sum(len(groups[each]) for each in touched) > widest:
-            shared.append(element)
-            continue
-        groups[element] = [element, *(member for each in touched for member in groups.pop(each))]
-        group_of[groups[element]] = element
-    local = np.full((len(groups), max(map(len, groups.values()))), size)
-    for row, members in zip(local, groups.values(), strict=True):
-        row[: len(members)] = members
-    return np.array(shared, int), local
 
 
 @jax.tree_util.register_dataclass

@@ -18,13 +18,16 @@ from jax.tree_util import Partial
 from bayeswork.numerics.batching import Floats
 from bayeswork.numerics.chains import Chains
 from bayeswork.numerics.keys import key_of
-from bayeswork.numerics.whitening import Scale, improved
+from bayeswork.numerics.threads import one_blas_thread
+from bayeswork.numerics.whitening import Scale, improved, is_settled
 
-MAX_TREE_DEPTH = 10
+TUNE, MAX_TREE_DEPTH = 500, 10
 TARGETS = (0.8, 0.95, 0.99)
 # Where the first target diverged, this share of transitions take quarter steps, which can enter
 # and leave the neck of a funnel.
 SHORTENED = 0.2
+# With this many parameters, all trajectories turn at nearly the same time.
+MANY = 20
 
 
 class Tuning(NamedTuple):
@@ -65,15 +68,17 @@ def nuts_chains(
     return Chains(_Nuts(terms), carries, rng, advance)
 
 
+@one_blas_thread()
 def tuned_draws(
-    chains: Chains, first_scale: Floats, tune: int, draws: int, target_accept: float | None
+    chains: Chains, first_scale: Floats, tune: int | None, draws: int, target_accept: float | None
 ) -> dict[str, Any]:
     """Warm up chains whose kernel calls `transition`, and then draw from them.
 
+    Without `tune`, the warm-up is at most `TUNE` long: it moves on once the scale is settled.
     Without a `target_accept`, each of `TARGETS` is tried until a short trial does not diverge.
     If the draws then do, they are made once more with the next.
     """
-    scale, targets = Scale(first_scale), TARGETS if target_accept is None else [target_accept]
+    scale, targets = Scale.of(first_scale), TARGETS if target_accept is None else [target_accept]
     step_sizes = np.full(chains.count, len(first_scale) ** -0.25)
 
     def for_each_chain(value: Any) -> Floats:
@@ -86,16 +91,23 @@ def tuned_draws(
         step_sizes[:] = np.exp(chains.carry["tuning"].average.log_step_size_avg)
         return rows
 
-    *scale_windows, last_window = _windows(tune)
+    *scale_windows, last_window = _windows(TUNE if tune is None else tune)
     for count in scale_windows:
-        window, settled = run(count, targets[0]), np.s_[:, count // 5 :]
-        scale = improved(scale, window["point"][settled], window["gradient"][settled])
+        window = run(count, targets[0])
+        sample = window["point"][:, count // 5 :], window["gradient"][:, count // 5 :]
+        is_done = tune is None and is_settled(scale, *sample)
+        scale = improved(scale, *sample)
+        if is_done:
+            break
     trial, reruns = last_window // 3 if len(targets) > 1 else 0, 1
     for target in targets:
         if last_window:
             run(last_window - trial, target)
         # A chain that was tuned in an easy region would diverge in the others.
         step_sizes[:] = np.minimum(step_sizes, np.median(step_sizes))
+        if last_window and len(first_scale) >= MANY:
+            may_grow = target_accept is None and target == TARGETS[0]
+            step_sizes[:] = _off_resonance(step_sizes, may_grow)
         may_retry = trial > 0 and target < targets[-1]
         if may_retry and run(trial)["diverging"].any():
             continue
@@ -105,6 +117,20 @@ def tuned_draws(
         reruns -= 1
     del result["gradient"]
     return result
+
+
+def _off_resonance(step_sizes: Floats, may_grow: bool) -> Floats:
+    """Move step sizes at which a doubling ends just short of half an orbit.
+
+    In many well-whitened dimensions every orbit takes the time 2 pi. The next doubling then closes
+    the loop, the U-turn goes unseen, and a trajectory of 15 steps runs on to hundreds.
+    """
+    # With each of these, the trajectory of some depth ends just past the U-turn.
+    best = 1.07 * np.pi / (2.0 ** np.arange(3, MAX_TREE_DEPTH) - 1)
+    shares = step_sizes[:, None] / best
+    moved = np.where(may_grow & (shares > 0.85), best, 0.8 * best)
+    is_near = (shares > 0.8) & (shares < 1)
+    return np.where(is_near.any(axis=1), (moved * is_near).sum(axis=1), step_sizes)
 
 
 def _windows(tune: int) -> list[int]:

@@ -72,6 +72,37 @@ def find_groups(
     return Groups(pattern, count, of_term, of_value.astype(int), slot, _colours(pattern))
 
 
+def partition(pattern: sparse.csr_array) -> tuple[Indices, Indices]:
+    """The shared elements, and the local ones as (group, slot), padded with the block's size.
+
+    `pattern` says which elements (columns) each term depends on.
+    """
+    ties = (pattern.T @ pattern).tocsr()
+    # A factor's effects never meet, so they share a colour. The largest factor should be local.
+    colours = _coloured(ties)
+    order = np.lexsort((np.diff(ties.indptr), colours, -np.bincount(colours)[colours]))
+    options = [_partition(ties, order, widest) for widest in (1, 4, 16)]
+    return min(options, key=lambda option: len(option[0]) + option[1].shape[1])
+
+
+def _partition(ties: sparse.csr_array, order: Indices, widest: int) -> tuple[Indices, Indices]:
+    """Take the elements in order, and share any that would make a group too wide."""
+    size = ties.shape[0]
+    group_of, groups, shared = np.full(size, -1), dict[int, list[int]](), []
+    for element in order.tolist():
+        neighbours = ties.indices[ties.indptr[element] : ties.indptr[element + 1]]
+        touched = set(group_of[neighbours].tolist()) - {-1}
+        if 1 + sum(len(groups[each]) for each in touched) > widest:
+            shared.append(element)
+            continue
+        groups[element] = [element, *(member for each in touched for member in groups.pop(each))]
+        group_of[groups[element]] = element
+    local = np.full((len(groups), max(map(len, groups.values()))), size)
+    for row, members in zip(local, groups.values(), strict=True):
+        row[: len(members)] = members
+    return np.array(shared, int), local
+
+
 def _differ(one: Floats, other: Floats) -> Mask:
     differ: Mask = ((one != other) & ~(np.isnan(one) & np.isnan(other))).any(axis=0)
     return differ
@@ -79,20 +110,21 @@ def _differ(one: Floats, other: Floats) -> Mask:
 
 def _colours(pattern: sparse.csr_array) -> Indices:
     """Colour the columns so that no row has two of one colour: those can be moved together."""
-    colours = np.zeros(pattern.shape[1], int)
     if (most := np.diff(pattern.indptr).max()) > MAX_PER_TERM:
         raise ModelError(
             f"One term of the model depends on more than {MAX_PER_TERM} latent values at once, "
             "which is the limit for integrating them out. Use bw.nuts instead."
         )
-    if most > 1:
-        neighbours = (pattern.T @ pattern).tocsr()
-        for column, (start, stop) in enumerate(pairwise(neighbours.indptr)):
-            others = neighbours.indices[start:stop]
-            taken = set(colours[others[others < column]].tolist())
-            colours[column] = next(
-                colour for colour in range(len(taken) + 1) if colour not in taken
-            )
+    return _coloured((pattern.T @ pattern).tocsr()) if most > 1 else np.zeros(pattern.shape[1], int)
+
+
+def _coloured(ties: sparse.csr_array) -> Indices:
+    """Each element takes the first colour that no earlier neighbour has."""
+    colours = np.zeros(ties.shape[0], int)
+    for element, (start, stop) in enumerate(pairwise(ties.indptr)):
+        others = ties.indices[start:stop]
+        taken = set(colours[others[others < element]].tolist())
+        colours[element] = next(colour for colour in range(len(taken) + 1) if colour not in taken)
     return colours
 
 

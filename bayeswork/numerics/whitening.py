@@ -5,7 +5,7 @@ from a standard normal, the criterion of nutpie. If the scale is already right t
 the position, so even a short window leaves it alone, where a sample covariance would add noise.
 """
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -13,22 +13,35 @@ from bayeswork.numerics.batching import Floats
 
 # Past this many parameters, a dense preconditioner costs more than it saves.
 MAX_DENSE = 300
-# A diagonal one may then stretch this many axes, if any is out by more than this factor.
-RANK, WORTHWHILE = 12, 3.0
+# A diagonal one then stretches this many axes too.
+RANK = 8
+# An axis that is out by less than this factor is left alone.
+WORTHWHILE = 1.4
+# Tuning may end once so many draws put the Fisher divergence below this, in every direction.
+ENOUGH_DRAWS, NEARLY_NORMAL = 75, 0.25
 
 
 class Scale(NamedTuple):
-    """`base` is a matrix or a diagonal. It comes after a stretch along some orthonormal axes."""
+    """`base` is a matrix, or a diagonal that comes after a stretch along orthonormal `axes`."""
 
     base: Any
+    #: One to a row.
     axes: Any = None
     stretches: Any = None
 
+    @classmethod
+    def of(cls, base: Floats) -> Self:
+        """A diagonal has its axes from the start, so that finding a ridge compiles nothing."""
+        if base.ndim == 2:
+            return cls(base)
+        axes = np.eye(min(RANK, len(base)), len(base))
+        return cls(base, axes, np.ones(len(axes)))
+
     def times(self, position: Any) -> Any:
         """The displacement that a whitened position stands for."""
-        if self.axes is not None:
-            position = _stretched(position, self.axes, self.stretches)
-        return self.base * position if self.base.ndim == 1 else self.base @ position
+        if self.axes is None:
+            return self.base @ position
+        return self.base * (position + ((self.stretches - 1) * (self.axes @ position)) @ self.axes)
 
 
 def improved(scale: Scale, points: Floats, gradients: Floats) -> Scale:
@@ -39,45 +52,68 @@ def improved(scale: Scale, points: Floats, gradients: Floats) -> Scale:
     )
     if scale.base.ndim == 1:
         return _diagonal_and_axes(scale, points / scale.base, gradients)
-    positions = np.linalg.solve(scale.base, points.T).T
+    positions = _whitened(scale, points)
     stretch = _balance(positions, gradients)
-    variances, axes = _matched(_unit(positions / stretch), _unit(gradients * stretch))
-    variances = np.where((variances > 0.5) & (variances < 2), 1, variances)  # mostly noise
-    return Scale(scale.base * stretch @ (axes * np.sqrt(variances) @ axes.T))
+    count, size = positions.shape
+    # With few draws to a coordinate, only the directions that are furthest out can be told.
+    rank = size if count > 1.5 * size else min(max(count // 4, 1), size)
+    axes, stretches = _ridges(_unit(positions / stretch), _unit(gradients * stretch), rank)
+    return Scale(_stretched(scale.base * stretch, axes, stretches))
+
+
+def is_settled(scale: Scale, points: Floats, gradients: Floats) -> bool:
+    """Whether a window found the scale about right, and the posterior nearly normal in it."""
+    points, gradients = (a.reshape(-1, a.shape[-1]) for a in (points, gradients))
+    if len(points) < ENOUGH_DRAWS or not np.isfinite(gradients).all():
+        return False
+    # For a standard normal the two cancel, in every draw of every chain.
+    misfit = _whitened(scale, points - points[0]) + gradients
+    misfit -= misfit.mean(axis=0)
+    return bool(((misfit @ _leading(misfit, 1)) ** 2).mean() < NEARLY_NORMAL)
+
+
+def _whitened(scale: Scale, displacements: Floats) -> Floats:
+    if scale.axes is None:
+        return np.asarray(np.linalg.solve(scale.base, displacements.T).T)
+    return _stretched(displacements / scale.base, scale.axes, 1 / scale.stretches)
 
 
 def _diagonal_and_axes(scale: Scale, positions: Floats, gradients: Floats) -> Scale:
     """A few ridges would spoil the diagonal's estimate, so the two are fitted in turn."""
     base, axes, stretches = scale
-    if axes is not None:
-        gradients = _stretched(gradients, axes, 1 / stretches)
+    gradients = _stretched(gradients, axes, 1 / stretches)
     for _ in range(2):
-        if axes is None:
-            change = _balance(positions, gradients)
-        else:
-            change = _balance(
-                _stretched(positions, axes, 1 / stretches), _stretched(gradients, axes, stretches)
-            )
+        change = _balance(
+            _stretched(positions, axes, 1 / stretches), _stretched(gradients, axes, stretches)
+        )
         base, positions, gradients = base * change, positions / change, gradients * change
-        if min(positions.shape) < 3 * RANK or not np.isfinite(gradients).all():
-            return Scale(base)
-        # The widest directions show in the positions, and the stiffest in the gradients.
-        within = np.linalg.qr(np.hstack([_leading(positions), _leading(gradients)]))[0]
-        variances, rotation = _matched(positions @ within, gradients @ within)
-        axes, stretches = within @ rotation, np.sqrt(variances)
-        if np.abs(np.log(stretches)).max() < np.log(WORTHWHILE):
-            return Scale(base)
-        stretches = np.where(np.abs(np.log(stretches)) < np.log(1.5), 1, stretches)
+        # The chains' first drift looks like a ridge, so the shortest window is not searched.
+        if len(positions) < ENOUGH_DRAWS or not np.isfinite(gradients).all():
+            return Scale.of(base)
+        axes, stretches = _ridges(positions, gradients, len(axes))
     return Scale(base, axes, stretches)
 
 
-def _stretched(vectors: Any, axes: Any, stretches: Any) -> Any:
-    return vectors + (vectors @ axes * (stretches - 1)) @ axes.T
+def _ridges(positions: Floats, gradients: Floats, rank: int) -> tuple[Floats, Floats]:
+    """The `rank` axes that most need stretching, one to a row, and by how much."""
+    size = positions.shape[1]
+    # Where the scale is right the two cancel, so their sum shows the ridges without the noise.
+    within = np.eye(size) if rank == size else _leading(positions + gradients, rank)
+    variances, rotation = _matched(positions @ within, gradients @ within)
+    is_noise = np.abs(np.log(variances)) < 2 * np.log(WORTHWHILE)
+    return (within @ rotation).T, np.where(is_noise, 1, np.sqrt(variances))
 
 
-def _leading(sample: Floats) -> Floats:
-    thinned = sample[:: 1 + len(sample) // 256]
-    return np.asarray(thinned.T @ np.linalg.eigh(thinned @ thinned.T)[1][:, -RANK // 2 :])
+def _stretched(vectors: Floats, axes: Floats, stretches: Floats) -> Floats:
+    return vectors + (vectors @ axes.T * (stretches - 1)) @ axes
+
+
+def _leading(sample: Floats, count: int) -> Floats:
+    """The sample's widest directions, by subspace iteration. One worth having stands far out."""
+    axes = sample[np.linspace(0, len(sample) - 1, count, dtype=int)].T
+    for _ in range(4):
+        axes = np.linalg.qr(sample.T @ (sample @ axes))[0]
+    return axes
 
 
 def _balance(positions: Floats, gradients: Floats) -> Floats:

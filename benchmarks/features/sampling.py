@@ -46,11 +46,11 @@ def our_sampler(problem: Problem, method: str, draws: int) -> Job:
 
 def our_sampler_anew(problem: Problem, draws: int) -> Job:
     """NUTS keeps a model's modes with its compiled code. Here it searches for them every time."""
-    job, searches = our_sampler(problem, "nuts", draws), import_module(bw.nuts.__module__)._searches
+    job, home = our_sampler(problem, "nuts", draws), import_module(bw.nuts.__module__)
 
     def run(seed: int, cores: int) -> Any:
-        searches.clear()
-        return job.run(seed, cores)
+        with patch.object(home, "_default_search", home._search):
+            return job.run(seed, cores)
 
     return Job(run, job.read)
 
