@@ -12,6 +12,10 @@ import pymc as pm
 from scipy.interpolate import BSpline
 
 from bayeswork import models
+from bayeswork.methods.maximum import maximise_likelihood
+from bayeswork.methods.refitting import refitter_of
+from bayeswork.methods.replication import Fitted
+from bayeswork.methods.resampling import Scheme, resampler
 
 HERE = Path(__file__).parent / "reference"
 ANSWERS = json.loads((HERE / "answers.json").read_text())
@@ -217,3 +221,13 @@ LATENT_CASES = [faithful_mixture, sleepstudy_intercept, sleepstudy_slope, cbpp_n
 
 def close(actual, expected, digits=6):
     np.testing.assert_allclose(np.asarray(actual, float), expected, rtol=0, atol=10.0**-digits)
+
+
+def refits_of(model, kind, count):
+    """Replicate problems and their solutions, so that each can be solved again independently."""
+    fitted = Fitted(*maximise_likelihood(model))
+    data = resampler(Scheme(kind), fitted.model, fitted.maximum).draw(
+        np.random.default_rng(0), count
+    )
+    replicates = data.problems(fitted.model, fitted.maximum.objective)
+    return replicates, refitter_of(fitted)(replicates, count)

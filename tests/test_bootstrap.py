@@ -6,23 +6,9 @@ from scipy import special, stats
 
 import bayeswork as bw
 import cases
-from bayeswork.methods.maximum import maximise_likelihood
-from bayeswork.methods.refitting import refitter_of
-from bayeswork.methods.replication import Fitted
-from bayeswork.methods.resampling import Scheme, resampler
 from bayeswork.numerics import batching
 from bayeswork.numerics.summit import Status
-from cases import FIVE, LINE_X, codes, logistic, regression, with_intercept
-
-
-def refits_of(model, kind, count):
-    """Replicate problems and their solutions, so that each can be solved again independently."""
-    fitted = Fitted(*maximise_likelihood(model))
-    data = resampler(Scheme(kind), fitted.model, fitted.maximum).draw(
-        np.random.default_rng(0), count
-    )
-    replicates = data.problems(fitted.model, fitted.maximum.objective)
-    return replicates, refitter_of(fitted)(replicates, count)
+from cases import FIVE, LINE_X, codes, logistic, refits_of, regression, with_intercept
 
 
 @pytest.mark.parametrize("kind", ["cases", "parametric"])

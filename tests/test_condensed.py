@@ -1,5 +1,7 @@
 """The samplers' condensed likelihood, against SciPy's sum over the rows."""
 
+import tracemalloc
+
 import numpy as np
 import pandas as pd
 import pymc as pm
@@ -39,6 +41,9 @@ CONDENSED = {
     "nested": lambda xp, u, w, **_: u[G] + w[G % 7],
     "differences": lambda xp, u, **_: u[G] - u[G[::-1]],
     "indicators": lambda xp, u, **_: np.eye(GROUPS)[G] @ u,
+    "joined": lambda xp, a, u, **_: xp.concatenate([a * YEAR[:50], u[G[50:]]]),
+    "forty terms": lambda xp, u, **_: sum(u[j] * np.cos(j * YEAR) for j in range(40)),
+    "an undefined group with no rows": lambda xp, u, **_: (u + np.r_[np.ones(59), np.nan])[G],
 }
 LEFT_ALONE = {
     "curve": lambda xp, a, **_: xp.exp(a * X[:, 0]),
@@ -74,7 +79,24 @@ def test_any_other_mean_keeps_its_rows(name):
 
 
 def test_sds_must_keep_their_proportions():
-    assert joint_and_truth(CONDENSED["intercepts"], sd=lambda s: s + WEIGHTS) > ROWS
+    mean = CONDENSED["intercepts"]
+    assert joint_and_truth(mean, sd=lambda s: (s * WEIGHTS) ** -0.5) < 400
+    assert joint_and_truth(mean, sd=lambda s: s + WEIGHTS) > ROWS
+    assert joint_and_truth(mean, sd=lambda s: s**WEIGHTS) > ROWS
+    # These are proportional at the initial value, and at any above it.
+    assert joint_and_truth(mean, sd=lambda s: s + (abs(s - 1) - (s - 1)) * WEIGHTS) > ROWS
+
+
+def test_a_table_that_cannot_be_reduced_is_refused_before_it_is_built():
+    with pm.Model() as model:
+        mean = RNG.normal(size=(2000, 200)) @ pm.Flat("b", shape=(200, 50))
+        pm.Normal("y", mean, observed=np.zeros((2000, 50)))
+    reading = read(model)
+    tracemalloc.start()
+    joint_of(reading)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 50e6  # the table alone would take 240 MB
 
 
 def test_a_table_of_responses_is_condensed():

@@ -415,3 +415,19 @@ def test_a_kink_is_never_taken_for_separation():
     with pm.Model() as median:
         pm.Laplace("y", pm.Normal("mu"), 1, observed=y)
     assert bw.mle(median).estimate["mu"] == pytest.approx(np.median(y))
+
+
+@pytest.mark.parametrize(("centre", "spread"), [(2000, 3), (1e6, 10)])
+def test_a_bounded_slope_is_found_on_a_covariate_far_from_zero(centre, spread):
+    rng = np.random.default_rng(0)
+    x = rng.normal(centre, spread, 80)
+    y = rng.normal(1.5 * (x - centre) / spread, 4)
+    line = stats.linregress(x, y)
+    for lowest in (0, 0.9 * line.slope, 1.1 * line.slope):
+        with pm.Model() as model:
+            mean = pm.Flat("a") + pm.Uniform("b", pm.Data("lowest", float(lowest)), 20) * x
+            pm.Normal("y", mean, pm.HalfNormal("sd", 10), observed=y)
+        fit = bw.mle(model)
+        assert fit.estimate["b"] == pytest.approx(max(line.slope, lowest), 1e-7)
+        if lowest < line.slope:
+            assert fit.se["b"] == pytest.approx(line.stderr * np.sqrt(78 / 80), 1e-4)

@@ -6,6 +6,7 @@ affine in `mu + tau * z` and `beta`, although it is not in the parameters themse
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import cache, reduce
 from typing import Any
 
@@ -14,10 +15,9 @@ import pytensor.tensor as pt
 from numpy.typing import NDArray
 from pytensor.compile.ops import TypeCastingOp
 from pytensor.graph import Constant, ancestors
-from pytensor.graph.traversal import toposort
 from pytensor.raise_op import CheckAndRaise
 from pytensor.scalar import basic as scalar
-from pytensor.tensor.basic import Alloc
+from pytensor.tensor.basic import Alloc, Join, MakeVector
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.math import Dot, Sum
@@ -26,13 +26,15 @@ from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 from scipy import sparse
 
 from bayeswork.graph.interpret import python_function
-from bayeswork.graph.smoothness import value_inputs
+from bayeswork.graph.smoothness import varying_with
 
 # Each element of their result is an element of their first input.
 COPYING = (
     *(AdvancedSubtensor, Alloc, CheckAndRaise, DimShuffle),
     *(Reshape, SpecifyShape, Subtensor, TypeCastingOp),
 )
+# A product of two tables repeats the fixed one, up to this many numbers in all.
+MAX_REPEATED = 2**22
 
 #: A sum of matrices times vectors. A key holds the vector's factors, so () stands for 1.
 type _Form = dict[tuple[Any, ...], sparse.csr_array]
@@ -42,13 +44,20 @@ class _NotAffineError(Exception):
     pass
 
 
-def affine(
-    graph: Any, example: Mapping[Any, NDArray[Any]], longest: int
-) -> tuple[sparse.csr_array, list[Any]] | None:
-    """A matrix, and vectors that it turns into `graph.ravel()` when laid end to end.
+@dataclass(frozen=True)
+class Affine:
+    """`matrix` times the `vectors` laid end to end. The last vector is [1]."""
 
-    The last vector is [1], and the others hold at most `longest` numbers. `example` gives each
-    input an ordinary value.
+    matrix: sparse.csr_array
+    vectors: list[Any]
+    #: The factors of each vector but the last. All but one of them are scalars.
+    sources: list[tuple[Any, ...]]
+
+
+def affine(graph: Any, example: Mapping[Any, NDArray[Any]], longest: int) -> Affine | None:
+    """`graph.ravel()`, read down to its inputs or to variables no longer than `longest`.
+
+    `example` gives each input an ordinary value.
     """
     inner = [v for v in ancestors([graph]) if v.owner and isinstance(v, pt.TensorVariable)]
     with np.errstate(all="ignore"):
@@ -56,24 +65,22 @@ def affine(
         reader = _Reader(graph, {**values, **example}, set(example), longest)
         try:
             form = reader.form(graph)
-        except _NotAffineError:
+        except (_NotAffineError, RecursionError):  # the second, for a sum of hundreds of terms
             return None
     offset = form.pop((), sparse.csr_array((reader.value(graph).size, 1)))
     matrix = sparse.hstack([*form.values(), offset], format="csr")
-    if not 1 < matrix.shape[1] <= longest + 1 or not np.isfinite(matrix.data).all():
+    if not form or not np.isfinite(matrix.data).all():
         return None
     vectors = [
         math.prod(pt.specify_shape(v, reader.value(v).shape).ravel() for v in key) for key in form
     ]
-    return matrix, [*vectors, pt.ones(1)]
+    return Affine(matrix, [*vectors, pt.ones(1)], list(form))
 
 
 class _Reader:
     def __init__(self, graph: Any, values: dict[Any, Any], inputs: set[Any], longest: int) -> None:
-        self._values, self._varying, self._longest = values, inputs, longest
-        for node in toposort([graph]):
-            if self._varying.intersection(value_inputs(node)):
-                self._varying.update(node.outputs)
+        self._values, self._longest = values, longest
+        self._varying = varying_with(graph, inputs)
         self.form = cache(self._form)
 
     def value(self, variable: Any) -> NDArray[Any]:
@@ -87,9 +94,9 @@ class _Reader:
         value, node = self.value(variable), variable.owner
         if variable not in self._varying:
             return {(): sparse.csr_array(value.reshape(-1, 1), dtype=float)}
-        if value.size <= self._longest:
+        if node is None or value.size <= self._longest:
             return {(variable,): sparse.eye_array(value.size, format="csr")}
-        op = None if node is None or value.dtype != float else node.op
+        op = node.op if value.dtype == float else None
         if isinstance(op, Elemwise):
             return self._elementwise(op.scalar_op, node.inputs, value.shape)
         if isinstance(op.core_op if isinstance(op, Blockwise) else op, Dot) and value.ndim == 2:
@@ -99,6 +106,8 @@ class _Reader:
             targets = np.broadcast_to(np.expand_dims(_positions(value.shape), op.axis), summed)
             adding = sparse.eye_array(value.size, format="csr")[targets.ravel()].T
             return _times(adding, self.form(node.inputs[0]))
+        if isinstance(op, Join | MakeVector):
+            return self._joined(node.inputs, getattr(op, "axis", 0))
         if isinstance(op, COPYING) and not self._varying.intersection(node.inputs[1:]):
             source, *others = node.inputs
             result: list[list[Any]] = [[None]]
@@ -112,6 +121,13 @@ class _Reader:
         if np.array_equal(rows, np.arange(self.value(variable).size)):
             return dict(form)
         return {key: matrix[rows] for key, matrix in form.items()}
+
+    def _joined(self, pieces: Sequence[Any], axis: int) -> _Form:
+        labels = [np.full(self.value(each).shape or 1, i) for i, each in enumerate(pieces)]
+        owners = np.concatenate(labels, axis).ravel()
+        places = sparse.eye_array(len(owners), format="csc")
+        forms = (_times(places[:, owners == i], self.form(each)) for i, each in enumerate(pieces))
+        return reduce(_plus, forms)
 
     def _elementwise(self, op: Any, inputs: Sequence[Any], shape: tuple[int, ...]) -> _Form:
         def spread(variable: Any) -> _Form:
@@ -141,14 +157,21 @@ class _Reader:
         raise _NotAffineError
 
     def _product(self, left: Any, right: Any) -> _Form:
-        (rows, _), (_, columns) = self.value(left).shape, self.value(right).shape
-        if left not in self._varying:
-            matrix = sparse.csr_array(self.value(left), dtype=float)
-            blocks = matrix if columns == 1 else sparse.kron(matrix, sparse.eye_array(columns))
-            return _times(blocks, self.form(right))
-        if right not in self._varying:
-            return _times(sparse.kron(sparse.eye_array(rows), self.value(right).T), self.form(left))
-        raise _NotAffineError
+        (rows, inner), (_, columns) = self.value(left).shape, self.value(right).shape
+        is_left_fixed = left not in self._varying
+        if not is_left_fixed and right in self._varying:
+            raise _NotAffineError
+        if is_left_fixed and columns == 1:
+            return _times(sparse.csr_array(self.value(left), dtype=float), self.form(right))
+        if not is_left_fixed and rows == 1:
+            return _times(sparse.csr_array(self.value(right).T, dtype=float), self.form(left))
+        if rows * inner * columns > MAX_REPEATED:
+            raise _NotAffineError
+        if is_left_fixed:
+            return _times(
+                sparse.kron(self.value(left), sparse.eye_array(columns)), self.form(right)
+            )
+        return _times(sparse.kron(sparse.eye_array(rows), self.value(right).T), self.form(left))
 
 
 def _positions(shape: tuple[int, ...]) -> NDArray[np.intp]:

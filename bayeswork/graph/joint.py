@@ -5,7 +5,6 @@ the triangle of the QR decomposition of (X, y). That is found once, and then no 
 more for more rows.
 """
 
-import math
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
@@ -14,15 +13,12 @@ import jax
 import numpy as np
 import pytensor.tensor as pt
 from jax.tree_util import Partial
-from pytensor.tensor.random.basic import NormalRV
 
-from bayeswork.graph.affine import affine
 from bayeswork.graph.compiled import CompiledModel, flat, once_per_model
-from bayeswork.graph.interpret import python_function
-from bayeswork.graph.smoothness import is_smooth
+from bayeswork.graph.normal import normal_response
 from bayeswork.graph.snapshot import substitute
 from bayeswork.graph.to_jax import to_jax
-from bayeswork.numerics.batching import Floats, Indices
+from bayeswork.numerics.batching import Indices
 from bayeswork.numerics.squares import reduced
 from bayeswork.numerics.sweeps import Rest
 
@@ -89,31 +85,20 @@ def _some(unconstrain: Partial, coordinates: jax.Array, state: Any) -> Any:
 
 def _condensed(model: CompiledModel, name: str) -> Any | None:
     """A normal response's terms, if its mean is affine and its SDs keep their proportions."""
-    snapshot, space = model.snapshot, model.space
-    y, rv = model.responses[name], snapshot.observed[name]
-    if type(rv.owner.op) is not NormalRV or y.size < MIN_ROWS or model.shapes[name] != y.shape:
-        return None
-    graphs = dict(zip(("mean", "sd"), rv.owner.op.dist_params(rv.owner), strict=True))
-    mean, sd = model.with_responses(snapshot.given(graphs)).values()
-    if (
-        snapshot.uses([mean, sd]) - (set(space.values) - set(space.discrete))
-        or (spreads := _spreads(model, sd, y.shape)) is None
-    ):
-        return None
-    errors = (pt.broadcast_to(mean, y.shape) - y).ravel() / spreads
-    example = {value: snapshot.initial[n] for n, value in space.values.items()}
-    if not (form := affine(errors, example, y.size // 2)) or not (squares := reduced(form[0])):
+    rows = model.responses[name].size
+    response = normal_response(model, name, rows // 2) if rows >= MIN_ROWS else None
+    if not response or not (squares := reduced(response.errors.matrix)):
         return None
 
-    shared = _elements(form[1], squares.shared)
+    scale, vectors = response.scale, response.errors.vectors
+    shared = _elements(vectors, squares.shared)
     residuals = [pt.constant(squares.triangle) @ shared]
-    local = [_elements(form[1], slot) for slot in squares.local]
+    local = [_elements(vectors, slot) for slot in squares.local]
     for slot, (roots, coupling) in enumerate(zip(squares.roots, squares.coupling, strict=True)):
         own = zip(local[slot:], roots[slot:], strict=True)
         residuals.append(sum((effects * root for effects, root in own), shared @ coupling))
-    scale = sd.ravel()[0].astype("float64")
-    constant = np.log(spreads).sum() + y.size * np.log(2 * np.pi) / 2
-    normaliser = pt.switch(scale > 0, -y.size * pt.log(scale) - np.array([constant]), -np.inf)
+    constant = np.log(response.spreads).sum() + rows * np.log(2 * np.pi) / 2
+    normaliser = pt.switch(scale > 0, -rows * pt.log(scale) - np.array([constant]), -np.inf)
     return flat([*(-((each / scale) ** 2) / 2 for each in residuals), normaliser])
 
 
@@ -128,23 +113,3 @@ def _elements(vectors: Sequence[Any], positions: Indices) -> Any:
         return joined
     order = np.argsort(whole)
     return joined[order[np.searchsorted(whole, positions, sorter=order)]]
-
-
-def _spreads(model: CompiledModel, sd: Any, shape: tuple[int, ...]) -> Floats | None:
-    """Each row's SD as a multiple of the first row's, if no parameter changes that."""
-    if all(sd.type.broadcastable):
-        return np.ones(math.prod(shape))
-    rng = np.random.default_rng(0)
-    used = {name: model.snapshot.values[name] for name in model.snapshot.uses([sd])}
-    if not is_smooth([sd], used.values(), positive=True):
-        return None
-    function = python_function(used.values(), [sd])
-    with np.errstate(all="ignore"):
-        states = [
-            [np.asarray(size * rng.uniform(0.2, 0.8, v.type.shape)) for v in used.values()]
-            for size in (1, 1e-4, 1e4)
-        ]
-        sds = np.array([np.broadcast_to(function(*state)[0], shape).ravel() for state in states])
-        ratios: Floats = sds / sds[:, :1]
-        steady = (ratios > 0).all() and np.allclose(ratios, ratios[0], rtol=1e-13, atol=0)
-    return ratios[0] if steady else None

@@ -6,7 +6,7 @@ import pytensor.tensor as pt
 from jax.tree_util import Partial
 
 from bayeswork.errors import ModelError, listed
-from bayeswork.graph.compiled import CompiledModel
+from bayeswork.graph.compiled import CompiledModel, once_per_model
 from bayeswork.graph.families import LOCATION_SCALE, distribution, parameters_of
 from bayeswork.graph.to_jax import to_jax
 
@@ -25,17 +25,24 @@ def location_and_scale(model: CompiledModel, kind: str) -> Partial:
     if model.integrated:
         latent = list(model.integrated)
         raise refusal(f"the residuals would hold the latent {listed(latent)}", *latent)
-    graphs: dict[str, list[Any]] = {}
     for name in model.likelihood_terms():
         family = snapshot.family(name) if name in model.responses else "Potential"
         if family not in LOCATION_SCALE:
             raise refusal(f"{name} is {family}, and not a location plus a scaled error", name)
-        form = LOCATION_SCALE[family]
-        if kind == "wild" and not form.is_symmetric:
+        if kind == "wild" and not LOCATION_SCALE[family].is_symmetric:
             raise refusal(f"it flips the errors' signs, and those of {name} are skewed", name)
         parameters = parameters_of(distribution(snapshot, name))
         if others := sorted(snapshot.uses(parameters) & set(model.responses)):
             raise refusal(f"{name} depends on the response {listed(others)}", name)
+    return _parameters(model)
+
+
+@once_per_model
+def _parameters(model: CompiledModel) -> Partial:
+    graphs: dict[str, list[Any]] = {}
+    for name in model.likelihood_terms():
+        form = LOCATION_SCALE[model.snapshot.family(name)]
+        parameters = parameters_of(distribution(model.snapshot, name))
         order = dict.fromkeys([form.location, form.scale, *range(len(parameters))])
         shape = model.responses[name].shape
         graphs[name] = [pt.broadcast_to(parameters[i], shape).astype("float64") for i in order]

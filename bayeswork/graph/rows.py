@@ -97,7 +97,9 @@ class Rows:
     def split(self, by_row: NDArray[Any]) -> dict[str, NDArray[Any]]:
         """Lay the last axis, which has a value for each row, out as each variable's terms."""
         cuts = np.cumsum([math.prod(shape) for shape in self.shapes.values()])[:-1]
-        pieces = np.split(by_row[..., self.of_term], cuts, axis=-1)
+        is_same = np.array_equal(self.of_term, np.arange(by_row.shape[-1]))
+        by_term = by_row if is_same else by_row.take(self.of_term, axis=-1)
+        pieces = np.split(by_term, cuts, axis=-1)
         return {
             name: piece.reshape(by_row.shape[:-1] + shape)
             for (name, shape), piece in zip(self.shapes.items(), pieces, strict=True)

@@ -29,9 +29,9 @@ def is_smooth(graphs: Iterable[Any], variables: Iterable[Any], *, positive: bool
     """`positive` says that the variables cannot be zero or negative."""
     graphs, reached = list(graphs), set(variables)
     rough = ROUGH if positive else ROUGH + ROUGH_AT_ZERO
-    used = set(walk(graphs, lambda variable: value_inputs(variable.owner)))
+    used = set(walk(graphs, lambda variable: _value_inputs(variable.owner)))
     for node in toposort(graphs):
-        if used.intersection(node.outputs) and reached.intersection(value_inputs(node)):
+        if used.intersection(node.outputs) and reached.intersection(_value_inputs(node)):
             types = [getattr(each, "dtype", "float") for each in node.outputs]
             # A comparison, a cast and an argmax all give something other than a float.
             if isinstance(getattr(node.op, "scalar_op", node.op), rough) or isinstance(
@@ -53,7 +53,16 @@ def enters_smoothly(snapshot: Snapshot, name: str, *, positive: bool) -> bool:
     return is_smooth(graphs, [snapshot.values[name]], positive=positive)
 
 
-def value_inputs(node: Any) -> list[Any]:
+def varying_with(graph: Any, variables: Iterable[Any]) -> set[Any]:
+    """The variables, and all in the graph whose values depend on theirs."""
+    reached = set(variables)
+    for node in toposort([graph]):
+        if reached.intersection(_value_inputs(node)):
+            reached.update(node.outputs)
+    return reached
+
+
+def _value_inputs(node: Any) -> list[Any]:
     """The inputs whose values reach a node's result, unlike a shape or a checked condition."""
     if node is None or isinstance(node.op, Shape | Shape_i):
         return []

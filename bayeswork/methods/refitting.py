@@ -10,6 +10,7 @@ import pymc as pm
 
 from bayeswork.errors import BayesworkError, EstimationError, listed
 from bayeswork.graph.quantities import Draws
+from bayeswork.graph.regression import regression_of
 from bayeswork.methods.comparable import log_jacobians, on_same_rows
 from bayeswork.methods.maximum import maximise_likelihood
 from bayeswork.methods.mixtures import symmetry_of
@@ -68,10 +69,14 @@ def require_smooth(fitted: Fitted) -> None:
 
 def refitter_of(fitted: Fitted, together: Indices | None = None) -> Refitter:
     """`together` labels the data rows that are kept or lost as one."""
-    maximum, rows = fitted.maximum, fitted.model.rows
-    by_term = None if together is None else together[rows.row_of_term]
-    bounded = fitted.model.space.bounded
-    return Refitter(maximum.objective, maximum.summit, maximum.inside, bounded, by_term)
+    model, maximum, objective = fitted.model, fitted.maximum, fitted.maximum.objective
+    by_term = None if together is None else together[model.rows.row_of_term]
+    # A study fits one reading of a model to other data than its own.
+    is_own = objective.responses is model.responses and objective.terms is model.loglik
+    is_regular = maximum.summit.status == Status.INTERIOR
+    closed_form = regression_of(model) if is_own and is_regular else None
+    bounded = model.space.bounded
+    return Refitter(objective, maximum.summit, maximum.inside, bounded, by_term, closed_form)
 
 
 def block_size(fitted: Fitted) -> int:

@@ -202,7 +202,8 @@ class _Errors:
         """Each unit keeps its own residuals, with a random sign."""
 
         def draw(rng: np.random.Generator, count: int) -> DataSets:
-            signs = units.weights(2.0 * rng.integers(2, size=(count, len(units.stratum))) - 1)
+            coins = rng.integers(2, size=(count, len(units.stratum)), dtype=bool)
+            signs = units.weights(2 * coins.astype(np.float32) - 1)
             by_name = self._model.rows.split(signs)
             return self.data_sets({name: by_name[name] * e for name, e in self._errors.items()})
 

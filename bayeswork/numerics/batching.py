@@ -13,6 +13,8 @@ import numpy as np
 from jax.tree_util import Partial
 from numpy.typing import NDArray
 
+from bayeswork.numerics.threads import one_blas_thread
+
 type Floats = NDArray[np.float64]
 type Indices = NDArray[np.intp]
 type Mask = NDArray[np.bool_]
@@ -105,12 +107,13 @@ def in_threads[Job, Result](work: Callable[[Job], Result], jobs: Iterable[Job]) 
     pool = ThreadPoolExecutor(workers, initializer=setattr, initargs=(_thread, "flag", abandoned))
     queued: deque[Future[Result]] = deque()
     try:
-        for job in jobs:
-            queued.append(pool.submit(work, job))
-            if len(queued) > 2 * workers:
+        with one_blas_thread():
+            for job in jobs:
+                queued.append(pool.submit(work, job))
+                if len(queued) > 2 * workers:
+                    yield queued.popleft().result()
+            while queued:
                 yield queued.popleft().result()
-        while queued:
-            yield queued.popleft().result()
     finally:
         abandoned.set()
         pool.shutdown(cancel_futures=True)

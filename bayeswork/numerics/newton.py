@@ -5,6 +5,7 @@ far. Derivatives are taken along it and each iteration refines it, so every tole
 standard errors, and at a maximum `basis @ basis.T` is the inverse of the observed information.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +13,7 @@ import numpy as np
 from bayeswork.numerics.batching import Floats, Indices, Mask
 from bayeswork.numerics.bfgs import coast
 from bayeswork.numerics.objective import Objective
+from bayeswork.numerics.ridges import NARROW, across_ridges, on_crest
 
 TOLERANCE = 1e-6  # on the length of the Newton step, in standard errors
 MAX_ITERATIONS = 300
@@ -24,7 +26,9 @@ MAX_BOUNDED_STEP = 2.0
 # A start is given up if its value stays this many times as far below zero as a rival's maximum.
 HOPELESS = 1e4
 # Where a Hessian takes this many numbers, gradients alone are tried after the first few steps.
-COSTLY, COASTS = 2**22, 4
+COSTLY_HESSIAN, COASTS = 2**22, 4
+# An ascent that takes more iterations than this may be crawling along a curved ridge.
+SLOW = 30
 EPSILON = np.finfo(float).eps
 
 
@@ -51,6 +55,11 @@ class Climb:
     def inflation(self) -> Floats:
         """For each coordinate, its SE over what the SE would be if the others were known."""
         return _inflation(self.basis, self.root)
+
+    def is_in_spike(self, starts: Floats, bounded: Mask) -> Mask:
+        """Whether a scale has shrunk until rounding the point moves it by much of an SE."""
+        travelled = np.abs(self.point - starts)[:, bounded].max(axis=1, initial=0)
+        return np.asarray((travelled > 5) & (self.resolution > 1e-2))
 
 
 def climb(
@@ -81,7 +90,7 @@ def climb(
             before = state.step[active]
             at = state.point[active], state.basis[active], which[active]
             expansion, known = known or objective.expansions(*at), None
-            gain = _iterate(objective, expansion, state, active, which[active], bounded)
+            gain = _iterate(objective, expansion, state, active, which, bounded, iteration)
             idle[active] = np.where(gain > 100 * SMALL_GAIN, 0, idle[active] + (gain < SMALL_GAIN))
             fresh = active[(idle[active] <= 1) & (iteration < MAX_ITERATIONS - 3 * PATIENCE)]
             state.earlier_point[fresh] = state.point[fresh]
@@ -90,8 +99,9 @@ def climb(
             patience = PATIENCE * np.where(state.step[active] < 0.55 * before, 2, 1)
             active = active[~state.converged[active] & ~np.isnan(gain) & (idle[active] < patience)]
             if is_race and iteration >= PATIENCE and state.converged.any():
-                active = active[~is_hopeless(state.value[active], state.value.max())]
-            if iteration < COASTS and objective.cost * size > COSTLY:
+                is_out = is_hopeless(state.value[active], state.value.max())
+                active = active[~(is_out | state.is_in_spike(starts, bounded)[active])]
+            if iteration < COASTS and objective.cost * size > COSTLY_HESSIAN:
                 for row in active[state.step[active] > 0.1]:
                     _coast(objective, state, row, which[[row]])
             if not len(active):
@@ -138,9 +148,10 @@ def _iterate(
     rows: Indices,
     which: Indices,
     bounded: Mask,
+    iteration: int,
 ) -> Floats:
     """Take one step in each of `rows`. Returns the gains beyond rounding; NaN where stuck."""
-    point, basis, root = state.point[rows], state.basis[rows], state.root[rows]
+    point, basis, root, which = state.point[rows], state.basis[rows], state.root[rows], which[rows]
     value, gradient, hessian = expansion
     usable = np.isfinite(value + gradient.sum(axis=1) + hessian.sum(axis=(1, 2)))
     gradient[~usable], hessian[~usable] = 0, -np.eye(point.shape[1])
@@ -176,11 +187,26 @@ def _iterate(
     longest = np.minimum(
         2 * MAX_BOUNDED_STEP / np.abs(direction[:, bounded]).max(axis=1, initial=0), 16
     )
-    fraction, reached = _line_search(
-        objective, which, point, direction, value, np.vecdot(slopes, moves), slack, longest
-    )
+    inflation = _inflation(basis, root)
+    # A log or a logit bends any ridge that it is part of. Other bends show by a slow ascent.
+    may_bend = (inflation[:, bounded] > NARROW).any(axis=1) & (iteration > 2)
+    # A crest that is narrower than the point's rounding cannot be followed.
+    may_bend = (may_bend | (iteration >= SLOW)) & (resolution < 1e-2)
+    across = np.zeros_like(root)
+    across[may_bend] = across_ridges(root[may_bend], inflation[may_bend])
 
-    state.point[rows] = point + fraction[:, None] * direction
+    def along(some: Indices, fractions: Floats) -> tuple[Floats, Floats]:
+        points = point[some] + fractions[:, None] * direction[some]
+        values = objective.values(points, which[some])
+        if across[some].any():
+            bent = on_crest(objective, points, across[some], which[some])
+            is_higher = (heights := objective.values(bent, which[some])) > values
+            points[is_higher], values[is_higher] = bent[is_higher], heights[is_higher]
+        return points, values
+
+    state.point[rows], reached = _line_search(
+        along, point, value, np.vecdot(slopes, moves), slack, longest
+    )
     state.value[rows] = np.where(np.isnan(reached), -np.inf, reached)
     state.basis[rows], state.root[rows] = basis, root
     state.step[rows] = length
@@ -189,28 +215,26 @@ def _iterate(
 
 
 def _line_search(
-    objective: Objective,
-    which: Indices,
+    along: Callable[[Indices, Floats], tuple[Floats, Floats]],
     point: Floats,
-    direction: Floats,
     value: Floats,
     slope: Floats,
     slack: Floats,
     longest: Floats,
 ) -> tuple[Floats, Floats]:
-    """The fraction of each step to take, and the value there."""
-    fraction, reached = np.zeros_like(value), value.copy()
+    """Where each step ends, and the value there. `along` gives both for fractions of some steps."""
+    ends, reached = point.copy(), value.copy()
     trial = np.ones_like(value)
     rows = np.flatnonzero(np.isfinite(value))
     for _ in range(30):
         if not len(rows):
             break
-        tried = objective.values(point[rows] + trial[rows, None] * direction[rows], which[rows])
+        points, tried = along(rows, trial[rows])
         enough = value[rows] + 1e-4 * trial[rows] * slope[rows] - slack[rows]
         better = (
             np.isfinite(tried) & (tried >= enough) & ((trial[rows] <= 1) | (tried > reached[rows]))
         )
-        fraction[rows[better]], reached[rows[better]] = trial[rows[better]], tried[better]
+        ends[rows[better]], reached[rows[better]] = points[better], tried[better]
 
         # Far from the top, a step that beats its quadratic forecast is usually too short.
         promising = (slope[rows] > 4) & (tried - value[rows] > 0.55 * slope[rows])
@@ -218,7 +242,7 @@ def _line_search(
         shorten = ~better & (trial[rows] <= 1)
         trial[rows] *= np.where(lengthen, 2, 0.25)
         rows = rows[lengthen | shorten]
-    return fraction, reached
+    return ends, reached
 
 
 def _resolution(point: Floats, root: Floats) -> Floats:

@@ -5,8 +5,8 @@ BFGS needs a handful of gradients and no line search. That answer is kept only w
 vouched for; the rest are checked against their own Hessian, or solved afresh by Newton's method.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from bayeswork.numerics.batching import Floats, Indices, Mask
 from bayeswork.numerics.bfgs import coast
 from bayeswork.numerics.kinks import maximise_kinked
+from bayeswork.numerics.least_squares import CrossProducts
 from bayeswork.numerics.objective import Objective
 from bayeswork.numerics.summit import Status, Summit, maximise
 
@@ -30,6 +31,9 @@ FEW_TERMS = 15
 KEPT_SPREAD = 0.4
 # A direction with less than this share of its original information has lost it all.
 SLACK_CURVATURE = 1e-5
+
+#: Replicates -> their maxima, with NaN for those that it cannot give; or None for all.
+type ClosedForm = Callable[[Objective], Floats | None]
 
 
 @dataclass(frozen=True)
@@ -68,12 +72,15 @@ class Refitter:
         start: Floats,
         bounded: Mask,
         together: Indices | None = None,
+        closed_form: ClosedForm | None = None,
     ) -> None:
         self.summit, self.start, self.bounded = summit, start, bounded
         self._original = original
+        self._closed_form = closed_form if closed_form and self._confirms(closed_form) else None
         self.heavy: Floats | None = None  # None: so few rows that every one matters
         self.contraction = 2.0  # the most that the error after a step can be, over the step
-        if summit.status == Status.INTERIOR and original.length > FEW_TERMS * len(start):
+        has_many = original.length > FEW_TERMS * len(start)
+        if summit.status == Status.INTERIOR and has_many and self._closed_form is None:
             leverages, self.slopes = original.influences(summit.point, summit.basis)
             leverages = leverages * original.counts
             of_unit = leverages if together is None else np.bincount(together, leverages)[together]
@@ -81,12 +88,30 @@ class Refitter:
             self.contraction = min(3 * np.sqrt(of_unit.max()), 2)
             self.heavy = np.where(of_unit < HEAVY_LEVERAGE, 0, leverages)
 
+    @np.errstate(all="ignore")
+    def _confirms(self, closed_form: ClosedForm) -> bool:
+        """Whether it finds the original maximum, and not a twin such as -sigma for sigma."""
+        found = closed_form(replace(self._original, weights=self._original.counts[None]))
+        if found is None:
+            return False
+        return bool(
+            np.linalg.norm(np.linalg.solve(self.summit.basis, found[0] - self.summit.point))
+            < TOLERANCE
+        )
+
+    @np.errstate(all="ignore")
+    def _quickly(self, replicates: Objective, count: int) -> tuple[Floats, Mask]:
+        """Each replicate's point, and whether that is its maximum."""
+        if self.summit.status != Status.INTERIOR:
+            return np.tile(self.start, (count, 1)), np.zeros(count, bool)
+        if self._closed_form and (points := self._closed_form(replicates)) is not None:
+            return points, np.isfinite(points).all(axis=1)
+        points, solved = self._quasi_newton(replicates, count)
+        self._vouch(replicates, points, solved)
+        return points, solved
+
     def __call__(self, replicates: Objective, count: int) -> Refits:
-        points, solved = np.tile(self.start, (count, 1)), np.zeros(count, bool)
-        if self.summit.status == Status.INTERIOR:
-            with np.errstate(all="ignore"):
-                points, solved = self._quasi_newton(replicates, count)
-                self._vouch(replicates, points, solved)
+        points, solved = self._quickly(replicates, count)
         refits = Refits(
             points,
             np.full(count, Status.INTERIOR),
@@ -198,19 +223,18 @@ class Refitter:
 
     def _keeps_spread(self, weights: NDArray[np.floating]) -> Mask:
         """Whether each resample has kept most of the scores' variation, in every direction."""
-        if (scores := self._standard_scores) is None:
+        if self._spreads is None:
             return np.zeros(len(weights), bool)
-        spreads = (scores.T * weights[:, None]) @ scores
-        return np.asarray(np.linalg.eigvalsh(spreads)[:, 0] > KEPT_SPREAD)
+        return np.asarray(np.linalg.eigvalsh(self._spreads(weights))[:, 0] > KEPT_SPREAD)
 
     @cached_property
-    def _standard_scores(self) -> Any:
-        """The terms' slopes, whitened; None if a row is fitted so closely that they hide it."""
+    def _spreads(self) -> CrossProducts | None:
+        """Of the terms' slopes, whitened; None if a row is fitted so closely that they hide it."""
         slopes = np.nan_to_num(np.asarray(self.slopes)).T
         variances, axes = np.linalg.eigh(slopes.T * self._original.counts @ slopes)
         if variances[0] < KEPT_SPREAD:
             return None
-        return slopes @ (axes / np.sqrt(variances)).astype(slopes.dtype)
+        return CrossProducts(slopes @ (axes / np.sqrt(variances)).astype(slopes.dtype))
 
 
 def solve(

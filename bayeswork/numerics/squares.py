@@ -32,6 +32,8 @@ class Squares(NamedTuple):
 def reduced(table: sparse.csr_array) -> Squares | None:
     """None if R would take more arithmetic than the table. The last column is always shared."""
     rows, size = table.shape
+    if size > rows / 2 + 1:
+        return None
     shared, local = _split(table)
     cells = len(shared) ** 2 + local.size * (len(local) + len(shared))
     if len(shared) > min(MAX_SHARED, MAX_CELLS // rows) or cells > table.nnz + 4 * rows:
@@ -40,7 +42,7 @@ def reduced(table: sparse.csr_array) -> Squares | None:
     # A row meets at most one group, so each slot's columns can lie in one dense column.
     (width, count), group = local.shape, np.zeros(rows, int)
     columns = np.zeros((width + len(shared), rows))
-    columns[width:] = (table[:, shared] if width else table).T.toarray()
+    columns[width:] = (table[:, shared] if len(shared) < size else table).T.toarray()
     for slot, members in enumerate(local):
         entries = table[:, members].tocoo()
         row, own, value = (
@@ -63,9 +65,12 @@ def reduced(table: sparse.csr_array) -> Squares | None:
 def _split(table: sparse.csr_array) -> tuple[Indices, Indices]:
     """The shared columns, and the others as (slot, group), padded with the last column."""
     rows, size = table.shape
-    filled = np.bincount(table.indices, minlength=size)[:-1]
-    if len(scarce := np.flatnonzero(filled < rows / 2)) <= FEW_COLUMNS:
-        return np.arange(size), np.zeros((0, 0), int)
-    local = np.sort(np.append(scarce, size - 1)[partition(table[:, scarce] != 0)[1]])
-    local = local[np.argsort(local[:, 0])].T
-    return np.append(np.setdiff1d(np.arange(size - 1), local), size - 1), local
+    filled = np.bincount(table.indices[table.data != 0], minlength=size)[:-1]
+    # An empty column is in neither, since an unused effect may be NaN.
+    used, scarce = np.flatnonzero(filled), np.flatnonzero((filled > 0) & (filled < rows / 2))
+    local = np.zeros((0, 0), int)
+    # Rows that each meet many of the scarce columns would tie them all together.
+    if len(scarce) > FEW_COLUMNS and (filled[scarce].sum() < FEW_COLUMNS * rows):
+        local = np.sort(np.append(scarce, size - 1)[partition(table[:, scarce] != 0)[1]])
+        local = local[np.argsort(local[:, 0])].T
+    return np.append(np.setdiff1d(used, local), size - 1), local

@@ -61,7 +61,8 @@ def maximise(
             unverified = unverified[
                 ~_is_quadratic(objective, summit[unverified], which[unverified])
             ]
-        for distance in (0.1, 0.003):  # the second is for likelihoods that are far from normal
+        # The shorter are for likelihoods that are far from normal, and for curved ridges.
+        for distance in (0.1, 0.003, 1e-4):
             if len(unverified):
                 passed = _falls_as_forecast(
                     objective, summit[unverified], which[unverified], distance
@@ -69,7 +70,7 @@ def maximise(
                 unverified = unverified[~passed]
         regular[unverified] = False
         if len(rows := np.flatnonzero(~regular)):
-            _diagnose(objective, ascent, summit, rows, which[rows], starts[rows], bounded)
+            _diagnose(objective, ascent, summit, rows, which[rows], starts, bounded)
     return summit
 
 
@@ -117,21 +118,21 @@ def _diagnose(
     bounded: Mask,
 ) -> None:
     """Fill in the verdict on the ascents in `rows`, which did not end at a smooth maximum."""
-    point, value = summit.point[rows], summit.value[rows]
+    point, value, travel = summit.point[rows], summit.value[rows], (summit.point - starts)[rows]
     se, earlier_se = (np.linalg.norm(b[rows], axis=2) for b in (ascent.basis, ascent.earlier_basis))
     collinear = ascent.inflation[rows] > MAX_INFLATION / 1e4
     loose = se > 2 * earlier_se  # the information about these was draining away
 
     # Along an asymptote the value is level ahead and falls behind.
     drift = np.where(loose, point - ascent.earlier_point[rows], 0)
-    drift = np.where(drift.any(axis=1, keepdims=True), drift, np.where(loose, point - starts, 0))
+    drift = np.where(drift.any(axis=1, keepdims=True), drift, np.where(loose, travel, 0))
     ahead, behind = (objective.values(point + t * drift, which) - value for t in (0.25, -4))
     asymptote = (ahead > -1e-3) & (behind < -1e-6)
 
-    travelled = np.where(bounded, np.abs(point - starts), 0)
+    travelled = np.where(bounded, np.abs(travel), 0)
     furthest = travelled.max(axis=1)
-    unbounded = (furthest > 100) | ((furthest > 5) & (ascent.resolution[rows] > 1e-2))
-    unbounded &= ~asymptote | (ascent.step[rows] > 0.1)
+    unbounded = (furthest > 100) | ascent.is_in_spike(starts, bounded)[rows]
+    unbounded &= ~asymptote | (ascent.step[rows] > 0.1) | (ascent.resolution[rows] > 1)
     # Separation levels off well inside a wide interval, and an edge only at its end.
     low, high = (np.inf, -np.inf) if objective.edges is None else objective.edges
     at_an_end = bounded & np.where(drift < 0, point < low, point > high)

@@ -7,7 +7,7 @@ from functools import cache
 
 from threadpoolctl import ThreadpoolController
 
-_lock, _limit, _users = threading.Lock(), ExitStack(), set[object]()
+_lock, _limit, _users = threading.RLock(), ExitStack(), set[object]()
 _controller = cache(ThreadpoolController)  # finding the libraries takes milliseconds
 
 

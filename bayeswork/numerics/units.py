@@ -61,9 +61,11 @@ class Units:
 
     def dirichlet(self, rng: np.random.Generator, count: int) -> Counts:
         """The smooth counterpart of `draw`: a flat Dirichlet, scaled to each stratum's size."""
-        gammas = rng.standard_gamma(self.expected, (count, len(self.expected)))
+        shapes = 1 if (self.expected == 1).all() else self.expected  # one is twice as fast
+        gammas = rng.standard_gamma(shapes, (count, len(self.expected)))
         sums, sizes = (np.add.reduceat(a, self._firsts, axis=-1) for a in (gammas, self.expected))
-        return np.asarray(gammas * (sizes / np.maximum(sums, 1e-300))[:, self.stratum], np.float32)
+        gammas *= np.repeat(sizes / np.maximum(sums, 1e-300), self.sizes, axis=1)
+        return gammas.astype(np.float32)
 
     def weights(self, counts: Counts) -> Counts:
         """Each row's weight in each resample."""

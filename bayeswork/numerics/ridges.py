@@ -1,0 +1,38 @@
+"""Brings points back up to the crest of a narrow ridge, so that an ascent can follow its bends.
+
+A positive slope on calendar years makes such a ridge: the intercept must follow the exponential of
+the slope's coordinate, and a straight step falls off before it has gone anywhere.
+"""
+
+import numpy as np
+
+from bayeswork.numerics.batching import Floats, Indices
+from bayeswork.numerics.objective import Objective
+
+# A coordinate is on a ridge if its SE is this many times what it would be with the others known.
+NARROW = 20
+MAX_STEPS = 8
+
+
+def across_ridges(root: Floats, inflation: Floats) -> Floats:
+    """Each problem's steep directions, as columns; the other columns are zero.
+
+    `root.T @ root` is the information.
+    """
+    scales = np.where(inflation > NARROW, 1 / np.linalg.norm(root, axis=1), 0)
+    _, steepness, axes = np.linalg.svd(np.nan_to_num(root * scales[:, None], posinf=0, neginf=0))
+    return np.asarray(scales[..., None] * axes.mT * (steepness > 2 / NARROW)[:, None])
+
+
+def on_crest(objective: Objective, points: Floats, across: Floats, which: Indices) -> Floats:
+    """Newton's method along the columns of `across` alone. A point that it loses is NaN."""
+    points, rows = points.copy(), np.flatnonzero(across.any(axis=(1, 2)))
+    for _ in range(MAX_STEPS):
+        if not len(rows):
+            break
+        _, gradient, hessian = objective.expansions(points[rows], across[rows], which[rows])
+        curvatures, axes = np.linalg.eigh(-np.nan_to_num(hessian, posinf=0, neginf=0))
+        steps = np.vecmat(gradient, axes) / np.maximum(np.abs(curvatures), 1e-3)
+        points[rows] += np.matvec(across[rows], np.matvec(axes, steps))
+        rows = rows[np.linalg.norm(steps, axis=1) > 1e-4]
+    return points
