@@ -193,3 +193,19 @@ def test_the_number_of_components_has_the_published_null_distribution():
     # Thode, Finch and Mendell (1988) found a mean of about 2.1 to 2.3 for this size.
     assert 1.7 < test.replicates.mean() < 2.8
     assert test.p_bootstrap > 0.05
+
+
+@pytest.mark.slow
+def test_a_row_of_high_leverage_is_refitted_though_k_may_fall_just_short():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(60, 22)), rng.normal(size=60)
+    X[0], y[0] = 10 * X[0], 30
+    with pm.Model() as model:
+        pm.Normal("y", X @ pm.Normal("b", shape=22), 1, observed=y)
+    precision = np.linalg.inv(X @ X.T + np.eye(60))
+    exact = stats.norm.logpdf(precision[0] @ y / precision[0, 0], 0, precision[0, 0] ** -0.5)
+    fits = [bw.nuts(model, random_seed=seed) for seed in range(40)]
+    near_misses = [f for f in fits if 0.55 < bw.loo(f, refit=False).pareto_k[0] < 0.7]
+    assert near_misses
+    for fit in near_misses[:2]:
+        assert bw.loo(fit, random_seed=0).elpd_i[0] == pytest.approx(exact, abs=0.3)

@@ -127,6 +127,18 @@ def test_a_partition_shares_few_elements_and_keeps_groups_apart():
     assert len(shared) + local.shape[1] <= 41
 
 
+def test_one_nonlinear_coefficient_leaves_the_others_their_steps():
+    rng = np.random.default_rng(0)
+    x, group = rng.normal(size=600), rng.integers(40, size=600)
+    y = 1 + 2 * x + rng.normal(size=40)[group] + rng.normal(size=600)
+    with pm.Model() as model:
+        a, b, u = pm.Normal("a", 0, 10), pm.Normal("b", 0, 10), pm.Normal("u", shape=40)
+        # The bump is too narrow for the first look, and lies where the posterior does.
+        slope = b + 0.06 * pm.math.exp(-(((b - 2) / 0.03) ** 2))
+        pm.Normal("y", a + slope * x + u[group], 1, observed=y)
+    assert [step.names for step in steps_of(model, read(model), None, None)] == [("a",), ("u",)]
+
+
 def test_near_conjugate_variables_are_never_taken_for_conjugate():
     def normal(mean=12.0, **spread):
         pm.Normal(f"y{len(model.observed_RVs)}", mean, **spread or {"sigma": 1}, observed=FIVE)

@@ -167,7 +167,7 @@ def test_the_route_for_large_data_gives_the_same_fit_and_profile(family, monkeyp
         return found
 
     for module in (newton, profile):
-        monkeypatch.setattr(module, "COSTLY", 0)
+        monkeypatch.setattr(module, "COSTLY_HESSIAN", 0)
         monkeypatch.setattr(module, "coast", counted)
     large, large_limits = answers()
     assert sum(solved.sum() for _, solved in ends) > 10

@@ -142,6 +142,17 @@ def test_a_mild_ridge_is_found_from_fewer_draws_than_parameters():
     assert np.linalg.cond(np.linalg.solve(found, root)) < 1.3  # from 2.2
 
 
+def test_more_axes_are_stretched_where_there_are_many_ridges():
+    rng = np.random.default_rng(0)
+    axes = np.linalg.qr(rng.normal(size=(400, 20)))[0]
+    root, scale = np.eye(400) - 0.95 * axes @ axes.T, Scale.of(np.ones(400))
+    for _ in range(3):
+        noise, found = rng.normal(size=(4, 100, 400)), np.array([*map(scale.times, np.eye(400))]).T
+        scale = improved(scale, noise @ root, -noise @ np.linalg.solve(root, found))
+    found = np.array([*map(scale.times, np.eye(400))]).T
+    assert np.linalg.cond(np.linalg.solve(found, root)) < 3  # from 20
+
+
 def run_on(terms, size, seed, tune=None):
     """The draws from a density, and how many warm-up transitions each chain made."""
     rng, done = np.random.default_rng(seed), []

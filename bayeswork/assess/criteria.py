@@ -26,6 +26,8 @@ from bayeswork.results import Fit, LikelihoodFit, PosteriorFit
 # WAIC is unreliable once a row's log-likelihood varies more (Vehtari, Gelman and Gabry, 2017).
 MAX_WAIC_VARIANCE = 0.4
 MIN_DRAWS, MAX_REFITS = 100, 50
+# Roughly the standard error of a Pareto k.
+K_ERROR = 0.15
 
 
 def waic(
@@ -122,17 +124,21 @@ def waic_and_loo(
 
     good_k = min(1 - 1 / np.log10(size), 0.7)  # Vehtari and others (2024)
     bad = np.flatnonzero(pareto_k > good_k)
-    bad, mended = bad[np.argsort(-pareto_k[bad])], np.zeros(0, int)
+    # k is itself an estimate. For a unit of much leverage, one just below the line is no comfort.
+    doubtful = np.flatnonzero(
+        pareto_k > np.where(variance > MAX_WAIC_VARIANCE, good_k - K_ERROR, good_k)
+    )
+    tried, mended = doubtful[np.argsort(-pareto_k[doubtful])][:MAX_REFITS], np.zeros(0, int)
     findings = []
-    if len(bad) and rng is not None and not model.space.discrete:
-        exact = left_out_densities(fit, of_row, bad[:MAX_REFITS], rng)
-        mended = bad[:MAX_REFITS][np.isfinite(exact)]
+    if len(tried) and rng is not None and not model.space.discrete:
+        exact = left_out_densities(fit, of_row, tried, rng)
+        mended = tried[np.isfinite(exact)]
         left_out[mended] = exact[np.isfinite(exact)]
     if len(mended):
         places, names = _places(fit, of_row, mended)
         message = (
-            f"Pareto k was above {good_k:.2f} for {places}, so LOO sampled the posterior again "
-            "without each of them. It can be trusted; WAIC cannot."
+            f"Pareto k was near or above {good_k:.2f} for {places}, so LOO sampled the posterior "
+            "again without each of them. It can be trusted; WAIC cannot."
         )
         findings.append(Finding("loo_refitted", names, message))
         pareto_k[mended] = np.nan

@@ -106,7 +106,8 @@ class _Deriver:
             return [self._discrete(step.names[0], by_enumeration=False)]
         if isinstance(step.update, Partial) and step.update.func is Rotated.update:
             return self._gaussians(step.names, may_rotate=False)
-        return []
+        # One variable that is not quite linear should not cost the others their steps.
+        return [own for name in step.names if step.names[1:] for own in self._gaussians([name])]
 
     def _support(self, name: str) -> str | None:
         """Which conjugate support a variable has; None if it has none, or is used with a kink."""

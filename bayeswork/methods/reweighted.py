@@ -9,11 +9,17 @@ from jax.tree_util import Partial
 
 from bayeswork.graph.compiled import CompiledModel
 from bayeswork.numerics.batching import Floats
-from bayeswork.numerics.hamiltonian import sample_chains
+from bayeswork.numerics.hamiltonian import nuts_chains, tuned_draws
 
 
 def weighted_posterior(
-    model: CompiledModel, weights: Floats, near: Floats, rng: np.random.Generator, **lengths: int
+    model: CompiledModel,
+    weights: Floats,
+    near: Floats,
+    rng: np.random.Generator,
+    *,
+    tune: int,
+    draws: int,
 ) -> dict[str, Any]:
     """One chain from the posterior with these weights on the data's rows.
 
@@ -26,9 +32,7 @@ def weighted_posterior(
     if len(near) > 10 * near.shape[1]:
         scale = np.linalg.qr(centred / np.sqrt(len(near)), mode="r").T
     start = near[None, rng.integers(len(near))]
-    return sample_chains(
-        terms, start, scale, **lengths, target_accept=0.85, rng=rng, advance=lambda done: None
-    )
+    return tuned_draws(nuts_chains(terms, start, rng, lambda _: None), scale, tune, draws, 0.85)
 
 
 def _weighted(log_posterior: Partial, weights: jax.Array, point: jax.Array, responses: Any) -> Any:

@@ -41,25 +41,6 @@ class Tuning(NamedTuple):
     shortened: Any
 
 
-def sample_chains(
-    terms: Partial,
-    starts: Floats,
-    scale: Floats,
-    *,
-    tune: int,
-    draws: int,
-    target_accept: float | None,
-    rng: np.random.Generator,
-    advance: Callable[[int], None],
-) -> dict[str, Any]:
-    """Run a chain from each start. `scale` is a matrix, or a vector for a diagonal one.
-
-    Returns the points and the sampler's statistics, each with leading axes (chain, draw).
-    """
-    chains = nuts_chains(terms, starts, rng, advance)
-    return tuned_draws(chains, scale, tune, draws, target_accept)
-
-
 def nuts_chains(
     terms: Partial, starts: Floats, rng: np.random.Generator, advance: Callable[[int], None]
 ) -> Chains:
@@ -73,6 +54,9 @@ def tuned_draws(
     chains: Chains, first_scale: Floats, tune: int | None, draws: int, target_accept: float | None
 ) -> dict[str, Any]:
     """Warm up chains whose kernel calls `transition`, and then draw from them.
+
+    `first_scale` is a matrix, or a vector for a diagonal one. The points and the sampler's
+    statistics come back with the leading axes (chain, draw).
 
     Without `tune`, the warm-up is at most `TUNE` long: it moves on once the scale is settled.
     Without a `target_accept`, each of `TARGETS` is tried until a short trial does not diverge.

@@ -171,7 +171,8 @@ def _iterate(
     renewed = steady & (np.linalg.slogdet(basis / norms)[0] != 0)
     root[renewed] = np.linalg.inv((basis / norms)[renewed]) / norms[renewed].mT
     resolution = _resolution(point, root)
-    converged = steady & (length < np.clip(4 * resolution, TOLERANCE, 1e-2))
+    tolerance = np.clip(4 * resolution, TOLERANCE, 1e-2)
+    converged = steady & (length < tolerance)
 
     # Where the surface curves upwards, leave by a whole unit: at a saddle the slope is zero.
     moves = np.where(
@@ -192,7 +193,7 @@ def _iterate(
     may_bend = (inflation[:, bounded] > NARROW).any(axis=1) & (iteration > 2)
     # A crest that is narrower than the point's rounding cannot be followed.
     may_bend = (may_bend | (iteration >= SLOW)) & (resolution < 1e-2)
-    across = np.zeros_like(root)
+    across, is_near_top = np.zeros_like(root), steady | (length < tolerance)
     across[may_bend] = across_ridges(root[may_bend], inflation[may_bend])
 
     def along(some: Indices, fractions: Floats) -> tuple[Floats, Floats]:
@@ -200,8 +201,12 @@ def _iterate(
         values = objective.values(points, which[some])
         if across[some].any():
             bent = on_crest(objective, points, across[some], which[some])
-            is_higher = (heights := objective.values(bent, which[some])) > values
-            points[is_higher], values[is_higher] = bent[is_higher], heights[is_higher]
+            heights = objective.values(bent, which[some])
+            # Near a top the curvature is right only on the crest. Elsewhere a slight bend is not
+            # taken, since a straight path shows best which way an edge lies.
+            needed = np.where(is_near_top[some], -noise[some], 0.01 * np.abs(heights - value[some]))
+            is_taken = heights - values > needed
+            points[is_taken], values[is_taken] = bent[is_taken], heights[is_taken]
         return points, values
 
     state.point[rows], reached = _line_search(
@@ -209,8 +214,9 @@ def _iterate(
     )
     state.value[rows] = np.where(np.isnan(reached), -np.inf, reached)
     state.basis[rows], state.root[rows] = basis, root
+    # A hair off a curved crest the Hessian is wrong, so there one more step is taken.
+    state.converged[rows] = converged & (~may_bend | (state.step[rows] < tolerance))
     state.step[rows] = length
-    state.converged[rows] = converged
     return np.where(usable, reached - value - noise, np.nan)
 
 

@@ -22,7 +22,7 @@ from bayeswork.numerics.summit import Status, Summit
 
 TOLERANCE, MAX_ROUNDS = 1e-5, 60
 # The numbers in a Hessian, from which on it pays to compile a gradient too.
-COSTLY = 2**18
+COSTLY_HESSIAN = 2**18
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,7 @@ class Profiler:
         """The maxima by gradients alone, where Hessians are costly. Any other value is NaN."""
         (count, size), summit = starts.shape, self.summit[0]
         points, values, which = starts.copy(), np.full(count, np.nan), np.arange(count)
-        if summit.status == Status.INTERIOR and pulled.cost * size > COSTLY:
+        if summit.status == Status.INTERIOR and pulled.cost * size > COSTLY_HESSIAN:
             bases = np.broadcast_to(summit.basis, (count, size, size))
             stiffness = -pulled.spring.expansions(starts, bases, which)[2]
             inverse = np.linalg.pinv(np.eye(size) + np.nan_to_num(stiffness), hermitian=True)

@@ -12,6 +12,8 @@ from bayeswork.numerics.objective import Objective
 # A coordinate is on a ridge if its SE is this many times what it would be with the others known.
 NARROW = 20
 MAX_STEPS = 8
+# How far from a top its curvature is checked, in standard errors.
+PROBE = 0.01
 
 
 def across_ridges(root: Floats, inflation: Floats) -> Floats:
@@ -36,3 +38,19 @@ def on_crest(objective: Objective, points: Floats, across: Floats, which: Indice
         points[rows] += np.matvec(across[rows], np.matvec(axes, steps))
         rows = rows[np.linalg.norm(steps, axis=1) > 1e-4]
     return points
+
+
+def falls_along_crest(
+    objective: Objective, point: Floats, basis: Floats, across: Floats, problem: int
+) -> bool:
+    """Whether the value falls as the Hessian forecasts, both across a ridge and round its bend."""
+    steep = across.any(axis=0).sum()
+    axes = (basis @ np.linalg.svd(np.linalg.solve(basis, across))[0]).T
+    probes = np.stack([point + PROBE * axes, point - PROBE * axes])
+    for along in probes[:, steep:]:
+        bends = np.broadcast_to(across, (len(along), *across.shape))
+        along[:] = on_crest(objective, along, bends, np.full(len(along), problem))
+    points = np.vstack([point, *probes])
+    top, *values = objective.values(points, np.full(len(points), problem))
+    ratios = (top - np.array(values)) / (PROBE**2 / 2)
+    return bool(((ratios > 0.5) & (ratios < 2)).all())

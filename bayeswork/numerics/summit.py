@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from bayeswork.numerics.batching import Floats, Indices, Mask
 from bayeswork.numerics.newton import MAX_INFLATION, Climb, climb
 from bayeswork.numerics.objective import Objective
+from bayeswork.numerics.ridges import across_ridges, falls_along_crest
 
 
 class Status(IntEnum):
@@ -61,14 +62,16 @@ def maximise(
             unverified = unverified[
                 ~_is_quadratic(objective, summit[unverified], which[unverified])
             ]
-        # The shorter are for likelihoods that are far from normal, and for curved ridges.
-        for distance in (0.1, 0.003, 1e-4):
+        for distance in (0.1, 0.003):  # the second is for likelihoods that are far from normal
             if len(unverified):
                 passed = _falls_as_forecast(
                     objective, summit[unverified], which[unverified], distance
                 )
                 unverified = unverified[~passed]
-        regular[unverified] = False
+        across = across_ridges(ascent.root[unverified], ascent.inflation[unverified])
+        for row, own in zip(unverified, across, strict=True):
+            top = summit.point[row], summit.basis[row], own
+            regular[row] = own.any() and falls_along_crest(objective, *top, which[row])
         if len(rows := np.flatnonzero(~regular)):
             _diagnose(objective, ascent, summit, rows, which[rows], starts, bounded)
     return summit

@@ -13,8 +13,8 @@ from bayeswork.numerics.batching import Floats
 
 # Past this many parameters, a dense preconditioner costs more than it saves.
 MAX_DENSE = 300
-# A diagonal one then stretches this many axes too.
-RANK = 8
+# A diagonal one then stretches this many axes too, or the second if all are far out.
+RANK, HIGH_RANK, FAR_OUT = 8, 48, 3.0
 # An axis that is out by less than this factor is left alone.
 WORTHWHILE = 1.4
 # Tuning may end once so many draws put the Fisher divergence below this, in every direction.
@@ -91,6 +91,8 @@ def _diagonal_and_axes(scale: Scale, positions: Floats, gradients: Floats) -> Sc
         if len(positions) < ENOUGH_DRAWS or not np.isfinite(gradients).all():
             return Scale.of(base)
         axes, stretches = _ridges(positions, gradients, len(axes))
+        if (np.abs(np.log(stretches)) > np.log(FAR_OUT)).all():
+            axes, stretches = _ridges(positions, gradients, min(HIGH_RANK, len(base)))
     return Scale(base, axes, stretches)
 
 
