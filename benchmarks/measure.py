@@ -13,7 +13,7 @@ from benchmarks.answers import Answer
 from benchmarks.case import CORES, Job, Side
 
 # Calls are repeated this often, unless they have taken this long.
-REPEATS, ENOUGH_SECONDS = 5, 1.0
+REPEATS, ENOUGH_SECONDS = 15, 1.0
 
 
 @dataclass(frozen=True)
@@ -79,6 +79,6 @@ def measure(side: Side, seed: int, repeat: bool, launched: float | None) -> Meas
     startup = (time.time() - launched, cpu_seconds()) if launched else (0.0, 0.0)
     job.warm_up()
     first = timed(job, seed, CORES)
-    steady = repeated(job, seed + 10, CORES) if repeat else []
-    one_core = repeated(job, seed + 20, 1) if side.parallel else []
+    steady = repeated(job, seed + 100, CORES) if repeat else []
+    one_core = repeated(job, seed + 200, 1) if side.parallel else []
     return Measurement(first, steady, one_core, *startup, peak_gb())

@@ -1,5 +1,6 @@
 """The inputs: seeded simulations and real data sets, each as a table and as a PyMC model."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
@@ -67,14 +68,31 @@ class Regression(Problem):
         with pm.Model() as model:
             X = pm.Data("X", design[:, :columns])
             eta = X @ pm.Normal("beta", 0, PRIOR_SD, shape=columns or self.columns)
-            rows = {"observed": y, "shape": X.shape[0]}
-            if self.kind == "linear":
-                pm.Normal("y", eta, pm.math.sqrt(pm.InverseGamma("variance", A, B)), **rows)
-            elif self.kind == "logistic":
-                pm.Bernoulli("y", logit_p=eta, **rows)
-            else:
-                pm.Poisson("y", pm.math.exp(eta), **rows)
+            _observe(
+                self.kind,
+                eta,
+                lambda: pm.math.sqrt(pm.InverseGamma("variance", A, B)),
+                observed=y,
+                shape=X.shape[0],
+            )
         return model
+
+
+def _observe(kind: str, eta: Any, sd: Callable[[], Any], **rows: Any) -> None:
+    import pymc as pm
+
+    if kind == "linear":
+        pm.Normal("y", eta, sd(), **rows)
+    elif kind == "logistic":
+        pm.Bernoulli("y", logit_p=eta, **rows)
+    else:
+        pm.Poisson("y", pm.math.exp(eta), **rows)
+
+
+def _drawn(kind: str, eta: NDArray, rng: np.random.Generator) -> NDArray:
+    if kind == "linear":
+        return rng.normal(eta)
+    return rng.poisson(np.exp(eta)) if kind == "poisson" else (rng.logistic(eta) > 0).astype(int)
 
 
 @cache
@@ -83,23 +101,20 @@ def _regression(kind: str, rows: int, columns: int) -> tuple[NDArray, NDArray]:
     slopes, scales = truth.normal(size=columns - 1), truth.uniform(0.3, 5, columns - 1)
     standard = rng.normal(size=(rows, columns - 1)) + 0.7 * rng.normal(size=(rows, 1))
     eta = 0.3 + 0.6 * standard @ slopes / np.sqrt(columns)
-    if kind == "linear":
-        y = rng.normal(eta)
-    else:
-        y = rng.poisson(np.exp(eta)) if kind == "poisson" else (rng.logistic(eta) > 0).astype(int)
-    return np.column_stack([np.ones(rows), 1 + standard * scales]), y
+    return np.column_stack([np.ones(rows), 1 + standard * scales]), _drawn(kind, eta, rng)
 
 
 @dataclass(frozen=True)
 class Hierarchy(Problem):
-    """A line with a normal intercept for each group of ten rows."""
+    """A linear predictor with a normal intercept for each group of ten rows."""
 
     groups: int
+    kind: str = "linear"
 
     def frame(self) -> pd.DataFrame:
         rng, g = np.random.default_rng([SEED, self.groups]), np.repeat(np.arange(self.groups), 10)
         x = rng.normal(size=len(g))
-        y = rng.normal(rng.normal(1, 1.5, self.groups)[g] + 0.8 * x)
+        y = _drawn(self.kind, rng.normal(1, 1.5, self.groups)[g] + 0.8 * x, rng)
         return pd.DataFrame({"y": y, "x": x, "g": g})
 
     def model(self) -> Any:
@@ -108,8 +123,8 @@ class Hierarchy(Problem):
         y, x, g = (column.to_numpy() for _, column in self.frame().items())
         with pm.Model() as model:
             mu, tau = pm.Normal("mu", 0, 5), pm.HalfNormal("tau", 5)
-            mean = pm.Normal("level", mu, tau, shape=self.groups)[g] + pm.Normal("b", 0, 5) * x
-            pm.Normal("y", mean, pm.HalfNormal("sigma", 5), observed=y)
+            eta = pm.Normal("level", mu, tau, shape=self.groups)[g] + pm.Normal("b", 0, 5) * x
+            _observe(self.kind, eta, lambda: pm.HalfNormal("sigma", 5), observed=y)
         return model
 
 

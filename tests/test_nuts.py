@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 import bayeswork as bw
 from bayeswork.numerics.hamiltonian import nuts_chains, tuned_draws
 from bayeswork.numerics.threads import one_blas_thread
-from bayeswork.numerics.whitening import Scale, improved
+from bayeswork.numerics.whitening import Scale, cheapest, improved
 from cases import FIVE, LINE_X, LINE_Y, codes, with_intercept
 
 
@@ -151,6 +151,14 @@ def test_more_axes_are_stretched_where_there_are_many_ridges():
         scale = improved(scale, noise @ root, -noise @ np.linalg.solve(root, found))
     found = np.array([*map(scale.times, np.eye(400))]).T
     assert np.linalg.cond(np.linalg.solve(found, root)) < 3  # from 20
+
+
+def test_a_dense_scale_is_kept_unless_a_diagonal_would_do():
+    rng, sds = np.random.default_rng(0), np.geomspace(1e-3, 1e3, 100)
+    rotation = np.linalg.qr(rng.normal(size=(100, 100)))[0]
+    np.testing.assert_allclose(cheapest(sds[:, None] * rotation), sds)
+    correlated = rotation * np.geomspace(1, 5, 100)
+    assert cheapest(correlated) is correlated
 
 
 def run_on(terms, size, seed, tune=None):

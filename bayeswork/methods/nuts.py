@@ -30,15 +30,19 @@ from bayeswork.methods.starts import (
 from bayeswork.numerics.batching import Floats
 from bayeswork.numerics.hamiltonian import MAX_TREE_DEPTH, TUNE, nuts_chains, tuned_draws
 from bayeswork.numerics.objective import Objective
-from bayeswork.numerics.search import Search, explore, ranked, summits_from
+from bayeswork.numerics.search import Search, affordable_starts, explore, ranked, summits_from
 from bayeswork.numerics.summit import Status, Summit
 from bayeswork.numerics.sweeps import State
-from bayeswork.numerics.whitening import MAX_DENSE
+from bayeswork.numerics.threads import one_blas_thread
+from bayeswork.numerics.whitening import MAX_DENSE, cheapest
 from bayeswork.present.progress import progress
 from bayeswork.results import PosteriorFit
 
 # The most labels to recover, over all the draws together.
 MAX_LABELS = 50_000_000
+# Past this many parameters a search for modes could outlast the sampling, and most often falls
+# down a funnel. It then has a few starts and this many iterations.
+THOROUGH, BRIEF = 30, 40
 
 
 def nuts(
@@ -225,6 +229,7 @@ def _search(
 _default_search = once_per_model(_search)
 
 
+@one_blas_thread()
 def _prepare(
     model: CompiledModel, initvals: Initvals, chains: int, rng: np.random.Generator
 ) -> tuple[Floats, Floats, list[Finding]]:
@@ -250,12 +255,15 @@ def _prepare(
             "moved between them, and the draws do not weigh the modes rightly."
         )
         findings.append(Finding("multiple_modes", (), message))
-    return starts, modes[0].basis, findings
+    return starts, cheapest(modes[0].basis), findings
 
 
 def _modes(model: CompiledModel, objective: Objective, candidates: Floats) -> Search:
     if not model.is_mixture or model.rows.count == 1:  # a changepoint ties every row together
-        return ranked(explore(objective, candidates, model.space.bounded))
+        if (size := model.space.size) <= THOROUGH:
+            return ranked(explore(objective, candidates, model.space.bounded))
+        starts = candidates[: 1 + affordable_starts(objective, size, 3)]
+        return ranked(summits_from(objective, starts, model.space.bounded, BRIEF))
     starts = candidates[:1]
     with suppress(ModelError):  # a Potential of unknown role leaves no likelihood to fit starts to
         starts = np.vstack([starts, mixtures.data_driven_starts(model, None, starts[0])])

@@ -4,7 +4,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.linalg import solve_triangular
 
 from bayeswork.numerics.batching import Floats
 
@@ -42,8 +41,8 @@ class LeastSquares:
     """
 
     def __init__(self, design: Floats, response: Floats) -> None:
-        self._columns, self._triangle = np.linalg.qr(design)
-        self._centre = response @ self._columns
+        self._columns, triangle = np.linalg.qr(design)
+        self._inverse, self._centre = np.linalg.inv(triangle), response @ self._columns
         self.residuals = response - self._columns @ self._centre
         self._sums_of_products = CrossProducts(np.column_stack([self._columns, self.residuals]))
 
@@ -67,7 +66,5 @@ class LeastSquares:
         return self._fits(moves, *(np.vecdot(each, each) / rows for each in (residuals, moves)))
 
     def _fits(self, moves: Floats, total: Floats, explained: Floats) -> tuple[Floats, Floats]:
-        coefficients = solve_triangular(
-            self._triangle, (self._centre + moves).T, check_finite=False
-        )
-        return coefficients.T, np.where(explained < (1 - SLIGHT) * total, total - explained, np.nan)
+        coefficients = (self._centre + moves) @ self._inverse.T
+        return coefficients, np.where(explained < (1 - SLIGHT) * total, total - explained, np.nan)

@@ -14,6 +14,7 @@ from bayeswork.numerics.batching import Floats, Indices, Mask
 from bayeswork.numerics.bfgs import coast
 from bayeswork.numerics.objective import Objective
 from bayeswork.numerics.ridges import NARROW, across_ridges, on_crest
+from bayeswork.numerics.threads import one_blas_thread
 
 TOLERANCE = 1e-6  # on the length of the Newton step, in standard errors
 MAX_ITERATIONS = 300
@@ -62,8 +63,14 @@ class Climb:
         return np.asarray((travelled > 5) & (self.resolution > 1e-2))
 
 
+@one_blas_thread()
 def climb(
-    objective: Objective, starts: Floats, which: Indices, bounded: Mask, basis: Floats | None = None
+    objective: Objective,
+    starts: Floats,
+    which: Indices,
+    bounded: Mask,
+    basis: Floats | None = None,
+    iterations: int = MAX_ITERATIONS,
 ) -> Climb:
     """Ascend from each start. `bounded` marks the coordinates that are on a log or logit scale."""
     count, size = starts.shape
@@ -86,13 +93,13 @@ def climb(
     idle = np.zeros(count, int)
     active, is_race = np.arange(count), bool((which == which[:1]).all())  # all on one problem
     with np.errstate(all="ignore"):  # wild trial points overflow, and are rejected
-        for iteration in range(MAX_ITERATIONS):
+        for iteration in range(iterations):
             before = state.step[active]
             at = state.point[active], state.basis[active], which[active]
             expansion, known = known or objective.expansions(*at), None
             gain = _iterate(objective, expansion, state, active, which, bounded, iteration)
             idle[active] = np.where(gain > 100 * SMALL_GAIN, 0, idle[active] + (gain < SMALL_GAIN))
-            fresh = active[(idle[active] <= 1) & (iteration < MAX_ITERATIONS - 3 * PATIENCE)]
+            fresh = active[(idle[active] <= 1) & (iteration < iterations - 3 * PATIENCE)]
             state.earlier_point[fresh] = state.point[fresh]
             state.earlier_basis[fresh] = state.basis[fresh]
             # Along an asymptote each step is about 0.6 of the last; any less, and a top is near.
@@ -199,8 +206,9 @@ def _iterate(
     def along(some: Indices, fractions: Floats) -> tuple[Floats, Floats]:
         points = point[some] + fractions[:, None] * direction[some]
         values = objective.values(points, which[some])
-        if across[some].any():
-            bent = on_crest(objective, points, across[some], which[some])
+        # A step that must be cut far shorter has met something other than a bend, such as a kink.
+        if (bends := across[some] * (fractions > 0.05)[:, None, None]).any():
+            bent = on_crest(objective, points, bends, which[some])
             heights = objective.values(bent, which[some])
             # Near a top the curvature is right only on the crest. Elsewhere a slight bend is not
             # taken, since a straight path shows best which way an edge lies.

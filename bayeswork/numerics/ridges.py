@@ -36,7 +36,7 @@ def on_crest(objective: Objective, points: Floats, across: Floats, which: Indice
         curvatures, axes = np.linalg.eigh(-np.nan_to_num(hessian, posinf=0, neginf=0))
         steps = np.vecmat(gradient, axes) / np.maximum(np.abs(curvatures), 1e-3)
         points[rows] += np.matvec(across[rows], np.matvec(axes, steps))
-        rows = rows[np.linalg.norm(steps, axis=1) > 1e-4]
+        rows = rows[np.linalg.norm(steps, axis=1) > 0.03]  # the error is then about its square
     return points
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayeswork.numerics.batching import Floats, Mask
-from bayeswork.numerics.newton import coordinate_scales, is_hopeless
+from bayeswork.numerics.newton import MAX_ITERATIONS, coordinate_scales, is_hopeless
 from bayeswork.numerics.objective import Objective
 from bayeswork.numerics.summit import Status, Summit, maximise
 
@@ -42,9 +42,11 @@ def affordable_starts(objective: Objective, size: int, most: int) -> int:
     return min(int(START_BUDGET / (size * max(objective.cost, size**2 / 10))), most)
 
 
-def summits_from(objective: Objective, starts: Floats, bounded: Mask) -> list[Summit]:
+def summits_from(
+    objective: Objective, starts: Floats, bounded: Mask, iterations: int = MAX_ITERATIONS
+) -> list[Summit]:
     """Where the ascent from each start ends."""
-    found = maximise(objective, starts, np.zeros(len(starts), int), bounded)
+    found = maximise(objective, starts, np.zeros(len(starts), int), bounded, None, iterations)
     return [found[i] for i in range(len(starts))]
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bayeswork.numerics.batching import Floats, Indices, Mask
-from bayeswork.numerics.newton import MAX_INFLATION, Climb, climb
+from bayeswork.numerics.newton import MAX_INFLATION, MAX_ITERATIONS, Climb, climb
 from bayeswork.numerics.objective import Objective
 from bayeswork.numerics.ridges import across_ridges, falls_along_crest
 
@@ -42,10 +42,15 @@ class Summit:
 
 
 def maximise(
-    objective: Objective, starts: Floats, which: Indices, bounded: Mask, basis: Floats | None = None
+    objective: Objective,
+    starts: Floats,
+    which: Indices,
+    bounded: Mask,
+    basis: Floats | None = None,
+    iterations: int = MAX_ITERATIONS,
 ) -> Summit:
     """Climb from each start, and say what was found."""
-    ascent = climb(objective, starts, which, bounded, basis)
+    ascent = climb(objective, starts, which, bounded, basis, iterations)
     summit = Summit(
         point=ascent.point,
         value=ascent.value,

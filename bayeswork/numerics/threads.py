@@ -15,8 +15,8 @@ _controller = cache(ThreadpoolController)  # finding the libraries takes millise
 def one_blas_thread() -> Iterator[None]:
     """For work that alternates NumPy with compiled code on every core.
 
-    After each product BLAS's threads spin for milliseconds, on the cores that are needed next.
-    The limit is the whole process's, so the first user sets it and the last lifts it.
+    After each product BLAS's threads spin for up to a tenth of a second, on the cores that are
+    needed next. The limit is the whole process's: the first user sets it and the last lifts it.
     """
     with _lock:
         if not _users:

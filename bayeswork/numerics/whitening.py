@@ -44,6 +44,20 @@ class Scale(NamedTuple):
         return self.base * (position + ((self.stretches - 1) * (self.axes @ position)) @ self.axes)
 
 
+def cheapest(basis: Floats) -> Floats:
+    """A diagonal in place of a large basis, if a few stretched axes could make up the rest."""
+    if len(basis) <= 6 * RANK:
+        return basis
+    inverse = np.linalg.inv(basis)
+    diagonal = 1 / np.linalg.norm(inverse, axis=0)
+    misfits = np.sort(np.abs(np.log(np.linalg.svdvals(inverse * diagonal))))
+    return (
+        diagonal
+        if misfits[-RANK // 2] < np.log(WORTHWHILE) and misfits[-1] < np.log(FAR_OUT)
+        else basis
+    )
+
+
 def improved(scale: Scale, points: Floats, gradients: Floats) -> Scale:
     """`points` and their whitened `gradients` have the axes (chain, draw, coordinate)."""
     # Centring each chain on itself keeps chains in different modes from stretching the scale.

@@ -115,6 +115,8 @@ def cases(sized: Sized) -> Iterator[Case]:
         "hierarchical eight_schools small": Gallery("eight_schools", "eight_schools"),
         "hierarchical 500-groups large": Hierarchy(sized(500)),
     }
+    for kind in ("linear", "logistic", "poisson"):
+        hierarchies[f"hierarchical {kind} 100-groups medium"] = Hierarchy(sized(100), kind)
     for name, problem in (conjugate | glms | hierarchies).items():
         peers = [
             peer(f"nutpie {each}", nutpie_sampler, problem, each, draws, parallel="small" in name)
