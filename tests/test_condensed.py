@@ -7,6 +7,7 @@ import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
+from pytensor.raise_op import CheckAndRaise
 from scipy import sparse, stats
 
 import bayeswork as bw
@@ -85,6 +86,13 @@ def test_sds_must_keep_their_proportions():
     assert joint_and_truth(mean, sd=lambda s: s**WEIGHTS) > ROWS
     # These are proportional at the initial value, and at any above it.
     assert joint_and_truth(mean, sd=lambda s: s + (abs(s - 1) - (s - 1)) * WEIGHTS) > ROWS
+
+
+def test_a_mean_that_python_refuses_at_the_initial_point_keeps_its_rows():
+    def mean(xp, a, **_):
+        return (CheckAndRaise(ValueError)(a, pt.neq(a, 0)) if xp is pt else a) * YEAR
+
+    assert joint_and_truth(mean) > ROWS
 
 
 def test_a_table_that_cannot_be_reduced_is_refused_before_it_is_built():

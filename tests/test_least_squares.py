@@ -57,16 +57,18 @@ def test_each_replicate_is_weighted_least_squares(name):
             )
 
 
-def test_a_replicate_that_would_leave_the_support_stops_at_its_edge():
+@pytest.mark.parametrize("intercept", [pm.Flat, lambda name: -pm.HalfFlat(name)])
+def test_a_replicate_that_would_leave_the_support_stops_at_its_edge(intercept):
     lowest = np.linalg.lstsq(X / SPREADS[:, None], (Y - OFFSET) / SPREADS)[0][1] - 0.05
 
     def mean():
-        return X @ pt.stack([pm.Flat("a"), pm.Uniform("b", lowest, 5), pm.Flat("c")])
+        return X @ pt.stack([intercept("a"), pm.Uniform("b", lowest, 5), pm.Flat("c")])
 
     model = weighted_regression(SDS["sd"], mean)
     replicates, refits = refits_of(model, "cases", 30)
     assert regression_of(read(model)) is not None
     assert 5 < (refits.status == Status.EDGE).sum() < 25
+    assert (refits.status <= Status.EDGE).all()
     slopes = natural(read(model).space, refits.point)["b"]
     for own, (design, y) in zip(slopes, data_sets(replicates), strict=True):
         bounds = [-np.inf, lowest, -np.inf], np.inf

@@ -47,13 +47,15 @@ def normal_response(model: CompiledModel, name: str, longest: int) -> NormalResp
         return None
     graphs = dict(zip(("mean", "sd"), rv.owner.op.dist_params(rv.owner), strict=True))
     mean, sd = model.with_responses(snapshot.given(graphs)).values()
-    if (
-        snapshot.uses([mean, sd]) - (set(space.values) - set(space.discrete))
-        or (spreads := _spreads(model, sd, y.shape)) is None
-    ):
+    if snapshot.uses([mean, sd]) - (set(space.values) - set(space.discrete)):
         return None
     example = {value: snapshot.initial[each] for each, value in space.values.items()}
-    errors = affine((pt.broadcast_to(mean, y.shape) - y).ravel() / spreads, example, longest)
+    try:
+        if (spreads := _spreads(model, sd, y.shape)) is None:
+            return None
+        errors = affine((pt.broadcast_to(mean, y.shape) - y).ravel() / spreads, example, longest)
+    except (ArithmeticError, AssertionError, IndexError, NotImplementedError, ValueError):
+        return None  # Python cannot run the graph at the initial point, where JAX may
     first = sd if all(sd.type.broadcastable) else rows_of(sd, pt.constant([0]))
     return NormalResponse(errors, first.ravel()[0].astype("float64"), spreads) if errors else None
 

@@ -43,6 +43,7 @@ class Climb:
     root: Floats  # the inverse of basis: root.T @ root is the information
     step: Floats  # the last Newton step's length, in standard errors
     converged: Mask
+    on_ridge: Mask  # whether it has met a ridge that may curve
     # The state PATIENCE iterations before the end, which shows what was still moving.
     earlier_point: Floats
     earlier_basis: Floats
@@ -87,6 +88,7 @@ def climb(
         root=roots,
         step=np.full(count, np.inf),
         converged=np.zeros(count, bool),
+        on_ridge=np.zeros(count, bool),
         earlier_point=starts.copy(),
         earlier_basis=bases.copy(),
     )
@@ -197,9 +199,10 @@ def _iterate(
     )
     inflation = _inflation(basis, root)
     # A log or a logit bends any ridge that it is part of. Other bends show by a slow ascent.
-    may_bend = (inflation[:, bounded] > NARROW).any(axis=1) & (iteration > 2)
+    is_narrow = (inflation > NARROW) & (bounded | (iteration >= SLOW))
+    state.on_ridge[rows] |= is_narrow.any(axis=1) & (iteration > 2)
     # A crest that is narrower than the point's rounding cannot be followed.
-    may_bend = (may_bend | (iteration >= SLOW)) & (resolution < 1e-2)
+    may_bend = state.on_ridge[rows] & (resolution < 1e-2)
     across, is_near_top = np.zeros_like(root), steady | (length < tolerance)
     across[may_bend] = across_ridges(root[may_bend], inflation[may_bend])
 

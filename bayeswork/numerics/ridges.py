@@ -9,7 +9,7 @@ import numpy as np
 from bayeswork.numerics.batching import Floats, Indices
 from bayeswork.numerics.objective import Objective
 
-# A coordinate is on a ridge if its SE is this many times what it would be with the others known.
+# A ridge is narrow if some SE is this many times what it would be with the other coordinates known.
 NARROW = 20
 MAX_STEPS = 8
 # How far from a top its curvature is checked, in standard errors.
@@ -21,9 +21,11 @@ def across_ridges(root: Floats, inflation: Floats) -> Floats:
 
     `root.T @ root` is the information.
     """
-    scales = np.where(inflation > NARROW, 1 / np.linalg.norm(root, axis=1), 0)
+    # Towards an edge a ridge widens, and its coordinates are then those that are still most tied.
+    least = np.clip(inflation.max(axis=1, keepdims=True) / 2, 2, NARROW)
+    scales = np.where(inflation > least, 1 / np.linalg.norm(root, axis=1), 0)
     _, steepness, axes = np.linalg.svd(np.nan_to_num(root * scales[:, None], posinf=0, neginf=0))
-    return np.asarray(scales[..., None] * axes.mT * (steepness > 2 / NARROW)[:, None])
+    return np.asarray(scales[..., None] * axes.mT * (steepness > 1.5 / least)[:, None])
 
 
 def on_crest(objective: Objective, points: Floats, across: Floats, which: Indices) -> Floats:

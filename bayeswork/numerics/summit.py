@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from bayeswork.numerics.batching import Floats, Indices, Mask
 from bayeswork.numerics.newton import MAX_INFLATION, MAX_ITERATIONS, Climb, climb
 from bayeswork.numerics.objective import Objective
-from bayeswork.numerics.ridges import across_ridges, falls_along_crest
+from bayeswork.numerics.ridges import NARROW, across_ridges, falls_along_crest
 
 
 class Status(IntEnum):
@@ -73,10 +73,12 @@ def maximise(
                     objective, summit[unverified], which[unverified], distance
                 )
                 unverified = unverified[~passed]
-        across = across_ridges(ascent.root[unverified], ascent.inflation[unverified])
-        for row, own in zip(unverified, across, strict=True):
-            top = summit.point[row], summit.basis[row], own
-            regular[row] = own.any() and falls_along_crest(objective, *top, which[row])
+        regular[unverified] = False
+        narrow = unverified[ascent.inflation[unverified].max(axis=1) > NARROW]
+        across = across_ridges(ascent.root[narrow], ascent.inflation[narrow])
+        for row, own in zip(narrow, across, strict=True):
+            top = summit.point[row], summit.basis[row]
+            regular[row] = falls_along_crest(objective, *top, own, which[row])
         if len(rows := np.flatnonzero(~regular)):
             _diagnose(objective, ascent, summit, rows, which[rows], starts, bounded)
     return summit
