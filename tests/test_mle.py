@@ -196,6 +196,22 @@ def test_what_the_data_cannot_identify_is_refused_by_name(slope, blamed):
     assert set(error.value.variables) == blamed
 
 
+@pytest.mark.parametrize(
+    "slope", [lambda b, c: b + c**3, lambda b, c: b**2 + c**2, lambda b, c: b + pm.math.exp(c)]
+)
+def test_a_level_ridge_that_curves_is_never_taken_for_a_maximum(slope):
+    for seed, (origin, spread) in enumerate([(0, 1), (2000, 1), (0, 10), (5, 0.01)]):
+        rng = np.random.default_rng(seed)
+        x, z = origin + spread * rng.normal(size=30), rng.normal(size=30)
+        y = 3 + 2.5 * stats.zscore(x) + rng.normal(size=30)
+        with pm.Model() as model:
+            mean = pm.Normal("a") + z * pm.Normal("d") + slope(pm.Normal("b"), pm.Normal("c")) * x
+            pm.Normal("y", mean, pm.HalfNormal("sigma"), observed=y)
+        with pytest.raises(bw.EstimationError, match="cannot identify") as error:
+            bw.mle(model)
+        assert set(error.value.variables) == {"b", "c"}
+
+
 def test_the_dummy_variable_trap_names_the_columns_in_it():
     rng = np.random.default_rng(0)
     X = with_intercept(rng.normal(size=30), *np.eye(3)[np.arange(30) % 3].T)

@@ -143,7 +143,7 @@ def _search(model: CompiledModel, objective: Objective, initvals: Initvals) -> M
     if (summit.culprits & (space.units > 0)).any() and abs(summit.value) < 1e-3:
         # Every response is predicted with certainty, and only a wide prior's bound stopped that.
         summit = replace(summit, status=np.array(Status.RUNAWAY), culprits=space.units > 0)
-    if summit.status != Status.INTERIOR or model.unused:
+    if summit.status != Status.INTERIOR or model.unused or _is_on_ridge(summit):
         _require_identified(model, objective, starts, summit)
     if summit.status > Status.KINK:
         # No direction is flat everywhere, so a level end is a plateau that the search got lost on.
@@ -170,6 +170,13 @@ def _require_identified(
     # A constant response makes every score alike, but its fault is the scale that goes to zero.
     if null.any() and not (summit.status == Status.UNBOUNDED and null[summit.culprits].any()):
         raise verdicts.no_estimate(model, Status.FLAT, null)
+
+
+def _is_on_ridge(summit: Summit) -> bool:
+    """Whether some estimates are so closely tied that a level ridge might have passed for a top."""
+    basis = summit.basis[summit.basis.any(axis=1)]
+    rows = basis / np.linalg.norm(basis, axis=1, keepdims=True)
+    return bool((np.linalg.eigvalsh(rows @ rows.T) < 1e-6).any())
 
 
 def _is_straight(objective: Objective, summit: Summit) -> bool:

@@ -55,4 +55,6 @@ def falls_along_crest(
     points = np.vstack([point, *probes])
     top, *values = objective.values(points, np.full(len(points), problem))
     ratios = (top - np.array(values)) / (PROBE**2 / 2)
-    return bool(((ratios > 0.5) & (ratios < 2)).all())
+    # A level direction may be spread thinly over many axes, but then their shortfalls add up to 1.
+    shortfall = (1 - ratios).sum() / 2
+    return bool(((ratios > 0.5) & (ratios < 2)).all() and shortfall < 0.5)

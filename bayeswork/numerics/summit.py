@@ -99,7 +99,10 @@ def _falls_as_forecast(
 def _is_quadratic(objective: Objective, summit: Summit, which: Indices) -> Mask:
     """A shortcut where the forecast is very good. A fault in any one axis shows in a diagonal."""
     size = summit.point.shape[1]
-    diagonals = np.array([np.ones(size), np.resize([1, -1], size)]) / np.sqrt(size)
+    # A basis is often turned by just 45 degrees, which would hide an axis from an even diagonal.
+    diagonals = np.random.default_rng(0).uniform(0.8, 1.2, (2, size))
+    diagonals[1, 1::2] *= -1
+    diagonals /= np.linalg.norm(diagonals, axis=1, keepdims=True)
     errors = _falls(objective, summit, which, 0.1, diagonals @ summit.basis.mT) - 1
     passed: Mask = (
         (np.abs(errors) < 0.1) & (np.abs(errors.mean(axis=1))[:, None] < 0.1 / size)
