@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 import pymc as pm
-from jax.tree_util import Partial
 
 from bayeswork.errors import Finding, ModelError, listed
 from bayeswork.graph.at_inputs import AtInputs
@@ -22,6 +21,7 @@ from bayeswork.graph.new_inputs import named_inputs
 from bayeswork.graph.prior import known_latent
 from bayeswork.graph.quantities import Draws, Quantities
 from bayeswork.numerics.batching import Floats, Mask, map_draws, take
+from bayeswork.numerics.partial import Partial
 from bayeswork.source import Part, Source
 
 # Numbers held at once, and how many new observations are simulated where that is slow or quick.

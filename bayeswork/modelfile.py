@@ -66,7 +66,7 @@ class ModelFile:
         if "build" not in self._code.co_names and not imports_all:
             raise self._no_build()
 
-    def build(self, data: "DataFile | None" = None) -> "pm.Model":
+    def build(self, data: DataFile | None = None) -> pm.Model:
         """Run the file, and call its `build`."""
         import pymc as pm
 
@@ -95,7 +95,7 @@ class ModelFile:
             )
         return model
 
-    def conditionals(self, model: "pm.Model") -> Mapping[str, Callable[..., Any]] | None:
+    def conditionals(self, model: pm.Model) -> Mapping[str, Callable[..., Any]] | None:
         """The file's Gibbs conditionals for the model that it built, if it has any."""
         function = getattr(self._module, "conditionals", None)
         if function is None:

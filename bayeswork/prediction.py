@@ -53,7 +53,7 @@ class Prediction(Displayed):
         """The first method's draws."""
         return next(iter(self.trees.values()), xr.DataTree())
 
-    def beside(self, *others: "Prediction") -> "Prediction":
+    def beside(self, *others: Prediction) -> Prediction:
         """These predictions and others at the same inputs, as one."""
         if any(not self.inputs.equals(o.inputs) or self.prob != o.prob for o in others):
             raise ValueError("Predictions laid together need the same inputs and the same prob.")
@@ -73,7 +73,7 @@ class Prediction(Displayed):
             findings=list(dict.fromkeys(f for each in (self, *others) for f in each.findings)),
         )
 
-    def plot(self, *others: "Prediction", x: str | None = None, **options: Any) -> Any:
+    def plot(self, *others: Prediction, x: str | None = None, **options: Any) -> Any:
         """The bands of this and any other predictions, along the input `x`. Returns a figure."""
         from bayeswork.present.prediction_plot import predictions  # matplotlib is slow to import
 

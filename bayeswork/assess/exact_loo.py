@@ -49,7 +49,7 @@ def left_out_densities(
         # The posterior changes fastest as the weight leaves 0.
         weights = np.linspace(0, 1, int(np.clip(distance / 1.5, 0, 8)) + 2) ** 2
         stages = [first, *map(loglik_with, weights[1:-1]), last]
-        return sum(map(_bridged, np.diff(weights), stages, stages[1:]))
+        return sum(map(_bridged, np.diff(weights), stages, stages[1:], strict=False))
 
     return np.array(list(in_threads(density, zip(units, rng.spawn(len(units)), strict=True))))
 

@@ -35,7 +35,8 @@ def prior_findings(posterior: Fit, mle: Fit | None) -> list[Finding]:
     order = [i for i in np.argsort(-sizes)[:20] if sizes[i] > 1]
     if not order:
         return []
-    weights = [np.exp(array_stats.power_scale_lw(density[None], p, (0, 1))) for p in POWERS]
+    smoothed = (array_stats.power_scale_lw(density[None], p, (0, 1), prob=0.05) for p in POWERS)
+    weights = [np.exp(logs) for logs, _ in smoothed]
     sense = {
         i: float(array_stats.power_scale_sense(standard[None, :, i], *weights, *POWERS))
         for i in order

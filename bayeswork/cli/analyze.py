@@ -98,7 +98,7 @@ def analyze_model(
         )
 
 
-def show(analysis: "Analysis", as_json: bool) -> None:
+def show(analysis: Analysis, as_json: bool) -> None:
     """Print an analysis, as tables or as JSON."""
     if not as_json:
         console.print_tables(

@@ -119,7 +119,7 @@ def _named_sources(
     return named
 
 
-def _show(comparison: "Comparison", as_json: bool) -> None:
+def _show(comparison: Comparison, as_json: bool) -> None:
     if not as_json:
         console.print_tables(
             comparison, f"To repeat this run, pass --seed {comparison.random_seed}"

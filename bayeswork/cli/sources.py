@@ -20,7 +20,7 @@ class Formula:
         self.title, self.inputs = text, list[Path]()
         self._settings = {name: value for name, value in settings.items() if value}
 
-    def build(self, table: "DataFile | None") -> Any:
+    def build(self, table: DataFile | None) -> Any:
         """The model. Its own findings include those on the table."""
         if table is None:
             raise click.UsageError("A formula needs its data. Pass a file with --data.")
@@ -37,7 +37,7 @@ class Formula:
 
         return labels_of(name, table, model)
 
-    def findings(self, table: "DataFile | None") -> list[Finding]:
+    def findings(self, table: DataFile | None) -> list[Finding]:
         """None beyond the model's own."""
         return []
 
@@ -62,7 +62,7 @@ class File(modelfile.ModelFile):
             )
         return name
 
-    def findings(self, table: "DataFile | None") -> list[Finding]:
+    def findings(self, table: DataFile | None) -> list[Finding]:
         """What was found in reading the table."""
         return table.findings if table else []
 
@@ -91,7 +91,7 @@ def refuse_formula_options(**settings: Any) -> None:
         raise click.UsageError(f"Only a formula, such as 'y ~ x', takes {listed(flags)}.")
 
 
-def table_of(data: Path | None, sheet: str | None) -> "DataFile | None":
+def table_of(data: Path | None, sheet: str | None) -> DataFile | None:
     """The data file, if there is one."""
     if data is None and sheet is not None:
         raise click.UsageError("--sheet needs a workbook. Pass one with --data.")

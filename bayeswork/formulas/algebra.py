@@ -30,12 +30,12 @@ class _Sum:
     #: The group terms of each pair of brackets.
     bars: tuple[list[GroupSpecificTerm], ...] = ()
 
-    def __add__(self, other: "_Sum") -> "_Sum":
+    def __add__(self, other: _Sum) -> _Sum:
         has_intercept = self.has_intercept if other.has_intercept is None else other.has_intercept
         products = tuple(dict.fromkeys(self.products + other.products))
         return _Sum(products, has_intercept, self.bars + other.bars)
 
-    def __sub__(self, other: "_Sum") -> "_Sum":
+    def __sub__(self, other: _Sum) -> _Sum:
         if any(map(_has_offset, other.products)):
             raise ValueError("an offset cannot be subtracted. Write + offset(-x)")
         removed = [term for bar in other.bars for term in bar]
@@ -45,7 +45,7 @@ class _Sum:
             tuple([term for term in bar if term not in removed] for bar in self.bars),
         )
 
-    def __matmul__(self, other: "_Sum") -> "_Sum":
+    def __matmul__(self, other: _Sum) -> _Sum:
         if self.bars or other.bars or not (self.products and other.products):
             raise ValueError("an intercept or a group term cannot be part of an interaction")
         products = dict.fromkeys(a | b for a in self.products for b in other.products)

@@ -48,7 +48,7 @@ def build(model: pm.Model, design: Design, inputs: Inputs) -> None:
         dims: tuple[str, ...] = ()
         if family.name in ORDINAL:
             levels = response.levels or []
-            dims = _dim(f"{name}_dim", list(map("{}|{}".format, levels, levels[1:])))
+            dims = _dim(f"{name}_dim", list(map("{}|{}".format, levels, levels[1:], strict=False)))
         arguments[key] = _variable(name, prior, dims)
     for key, eta in etas.items():
         if key == family.likelihood.parent and hasattr(family, "transform_backend_eta"):

@@ -25,7 +25,7 @@ class AtNewData:
 
     design: Design
 
-    def __call__(self, frame: pd.DataFrame, *, new_groups: bool = False) -> "FormulaModel":
+    def __call__(self, frame: pd.DataFrame, *, new_groups: bool = False) -> FormulaModel:
         """The same model at new rows, with a placeholder for the response.
 
         With `new_groups`, a group that is unseen or not given stands for one of the known groups.

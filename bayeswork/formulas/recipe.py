@@ -164,7 +164,7 @@ def _as_model_error(text: str) -> Iterator[None]:
         # The parser prints as it fails, and what Bambi warns of is checked here or is harmless.
         with redirect_stdout(io.StringIO()), warnings.catch_warnings(action="ignore"):
             yield
-    except (BayesworkError, MemoryError):
+    except BayesworkError, MemoryError:
         raise
     except Exception as error:
         raise ModelError(f"Cannot build {text!r} from these data: {error}") from error

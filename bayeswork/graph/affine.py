@@ -65,7 +65,7 @@ def affine(graph: Any, example: Mapping[Any, NDArray[Any]], longest: int) -> Aff
         reader = _Reader(graph, {**values, **example}, set(example), longest)
         try:
             form = reader.form(graph)
-        except (_NotAffineError, RecursionError):  # the second, for a sum of hundreds of terms
+        except _NotAffineError, RecursionError:  # the second, for a sum of hundreds of terms
             return None
     offset = form.pop((), sparse.csr_array((reader.value(graph).size, 1)))
     matrix = sparse.hstack([*form.values(), offset], format="csr")

@@ -12,7 +12,6 @@ from typing import Any
 import jax
 import numpy as np
 import pytensor.tensor as pt
-from jax.tree_util import Partial
 from numpy.typing import NDArray
 from pytensor.graph import Constant, ancestors
 from pytensor.graph.traversal import toposort
@@ -35,6 +34,7 @@ from bayeswork.graph.snapshot import Snapshot, substitute
 from bayeswork.graph.to_jax import to_jax
 from bayeswork.numerics.batching import map_draws
 from bayeswork.numerics.draws import count_of
+from bayeswork.numerics.partial import Partial
 
 type Arrays = Mapping[str, NDArray[Any]]
 
@@ -80,7 +80,7 @@ class AtInputs:
     @classmethod
     def of(
         cls, model: CompiledModel, response: str, inputs: Arrays, fresh: Sequence[str]
-    ) -> "AtInputs":
+    ) -> AtInputs:
         """One that lives as long as the model, for all inputs of these names and types."""
         made: dict[object, AtInputs] = model.at_inputs
         types = tuple((name, array.dtype) for name, array in inputs.items())

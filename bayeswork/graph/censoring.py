@@ -28,7 +28,7 @@ class Limits:
         beyond = self.upper[~stopped] > self.y.max()
         return bool(beyond.size and beyond.all() and stopped.any())
 
-    def imputed(self, rng: np.random.Generator) -> "Limits":
+    def imputed(self, rng: np.random.Generator) -> Limits:
         """Draw each unknown limit from the censored rows' Kaplan-Meier law, beyond its event."""
         stopped = self.y >= self.upper
         times, counts = np.unique(self.y[stopped], return_counts=True)

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from jax.tree_util import Partial
 from numpy.typing import NDArray
 from pytensor.compile import SharedVariable
 from pytensor.graph import Constant, ancestors
@@ -25,6 +24,7 @@ from bayeswork.graph.simulator import Simulator
 from bayeswork.graph.snapshot import Snapshot, substitute
 from bayeswork.graph.space import Space
 from bayeswork.graph.to_jax import output_shapes, to_jax
+from bayeswork.numerics.partial import Partial
 
 type Roles = Mapping[str, str]
 
@@ -106,7 +106,7 @@ class CompiledModel:
             self._by_rows[key] = to_jax([index, self.space.values], total)
         return Partial(_apply, self._by_rows[key], np.arange(rows.start, rows.stop))
 
-    def without(self, names: Sequence[str]) -> "CompiledModel":
+    def without(self, names: Sequence[str]) -> CompiledModel:
         """The model as written, whose simulator draws `names` anew and is given all the rest."""
         if set(names) == set(self.snapshot.free) - set(self.space.values):
             return self

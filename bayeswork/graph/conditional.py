@@ -11,7 +11,6 @@ import jax
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from jax.tree_util import Partial
 from pytensor.graph import ancestors
 from pytensor.tensor.random import basic as families
 from pytensor.tensor.random.type import RandomType
@@ -26,6 +25,7 @@ from bayeswork.numerics import variates
 from bayeswork.numerics.conjugate import STATIC
 from bayeswork.numerics.keys import key_of
 from bayeswork.numerics.packing import Shapes, unflattened
+from bayeswork.numerics.partial import Partial
 from bayeswork.numerics.sweeps import State, Step, from_python
 
 # The families that are drawn inside compiled code. PyMC draws from any other.
@@ -199,7 +199,7 @@ class Conditional:
         shapes: list[tuple[int, ...]] = [self._state[name].type.shape for name in names]
         return shapes[0] if len(names) == 1 else (sum(map(math.prod, shapes)),)
 
-    def _layout(self, names: Sequence[str]) -> "_Layout":
+    def _layout(self, names: Sequence[str]) -> _Layout:
         shapes = tuple((name, self._state[name].type.shape) for name in names)
         return _Layout(self._shape(names), self._state[names[0]].dtype, shapes)
 

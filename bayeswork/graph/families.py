@@ -70,7 +70,7 @@ def mean_of(rv: Any, shape: tuple[int, ...]) -> Any | None:
         return broadcast_to(parameters_of(rv)[LOCATION_SCALE[family].location], shape)
     try:
         graph = mean(rv)
-    except (NotImplementedError, UndefinedMomentException):
+    except NotImplementedError, UndefinedMomentException:
         return None
     # PyMC's formulas refer to the variable itself for its shape.
     graph = substitute({"mean": graph}, {rv: zeros(shape, rv.dtype)})["mean"]

@@ -12,13 +12,13 @@ from typing import Any
 import jax
 import numpy as np
 import pytensor.tensor as pt
-from jax.tree_util import Partial
 
 from bayeswork.graph.compiled import CompiledModel, flat, once_per_model
 from bayeswork.graph.normal import normal_response
 from bayeswork.graph.snapshot import substitute
 from bayeswork.graph.to_jax import to_jax
 from bayeswork.numerics.batching import Indices
+from bayeswork.numerics.partial import Partial
 from bayeswork.numerics.squares import reduced
 from bayeswork.numerics.sweeps import Rest
 

@@ -3,12 +3,12 @@
 from typing import Any
 
 import pytensor.tensor as pt
-from jax.tree_util import Partial
 
 from bayeswork.errors import ModelError, listed
 from bayeswork.graph.compiled import CompiledModel, once_per_model
 from bayeswork.graph.families import LOCATION_SCALE, distribution, parameters_of
 from bayeswork.graph.to_jax import to_jax
+from bayeswork.numerics.partial import Partial
 
 
 def location_and_scale(model: CompiledModel, kind: str) -> Partial:

@@ -9,7 +9,6 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.tree_util import Partial
 
 from bayeswork.errors import ModelError, listed
 from bayeswork.graph.compiled import CompiledModel, flat
@@ -19,6 +18,7 @@ from bayeswork.graph.rows import GroupedRows
 from bayeswork.graph.to_jax import to_jax
 from bayeswork.numerics import effects, labels
 from bayeswork.numerics.batching import Floats, Indices, call, map_draws
+from bayeswork.numerics.partial import Partial
 from bayeswork.numerics.sparsity import find_groups
 
 #: Quadrature uses the first of these that the next one confirms.

@@ -54,7 +54,7 @@ def normal_response(model: CompiledModel, name: str, longest: int) -> NormalResp
         if (spreads := _spreads(model, sd, y.shape)) is None:
             return None
         errors = affine((pt.broadcast_to(mean, y.shape) - y).ravel() / spreads, example, longest)
-    except (ArithmeticError, AssertionError, IndexError, NotImplementedError, ValueError):
+    except ArithmeticError, AssertionError, IndexError, NotImplementedError, ValueError:
         return None  # Python cannot run the graph at the initial point, where JAX may
     first = sd if all(sd.type.broadcastable) else rows_of(sd, pt.constant([0]))
     return NormalResponse(errors, first.ravel()[0].astype("float64"), spreads) if errors else None

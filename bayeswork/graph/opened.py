@@ -7,7 +7,6 @@ from typing import Any
 
 import jax
 import pytensor.tensor as pt
-from jax.tree_util import Partial
 from pytensor.graph import ancestors
 
 from bayeswork.errors import ModelError
@@ -17,6 +16,7 @@ from bayeswork.graph.marginal import marginal_of
 from bayeswork.graph.quantities import Lifted, Quantities
 from bayeswork.graph.simulator import Simulator
 from bayeswork.graph.to_jax import to_jax
+from bayeswork.numerics.partial import Partial
 
 
 class Opened:
@@ -35,7 +35,7 @@ class Opened:
         self._measures: dict[Quantities, Partial | None] = {}
 
     @classmethod
-    def by_name(cls, joint: CompiledModel, names: Collection[str]) -> "Opened":
+    def by_name(cls, joint: CompiledModel, names: Collection[str]) -> Opened:
         """Open the `pm.Data` of these names."""
         sources = ancestors(joint.snapshot.named.values())
         constants = [v for v in sources if isinstance(v, pt.TensorConstant) and v.name in names]

@@ -41,11 +41,11 @@ def _distribution(rv: Any, named: set[Any]) -> str:
     op = rv.owner.op
     try:
         parameters = op.dist_params(rv.owner)
-    except (AttributeError, ValueError):  # a distribution that is built from others may not say
+    except AttributeError, ValueError:  # a distribution that is built from others may not say
         parameters = [each for each in rv.owner.inputs if isinstance(each.type, TensorType)]
     texts = [_expression(each, named) for each in parameters]
     if len(names := _parameter_names(type(op))) == len(texts):
-        texts = list(map("{}={}".format, names, texts))
+        texts = list(map("{}={}".format, names, texts, strict=True))
     family = pm.printing.str_for_dist(rv, include_params=False).rpartition(" ~ ")[2]
     return f"{family}({', '.join(texts)})"
 

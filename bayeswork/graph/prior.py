@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
-from jax.tree_util import Partial
 from pymc.distributions.transforms import Ordered, SumTo1
 
 from bayeswork.errors import ModelError, listed
@@ -15,6 +14,7 @@ from bayeswork.graph.snapshot import family_of
 from bayeswork.graph.to_jax import to_jax
 from bayeswork.numerics.batching import map_draws, take
 from bayeswork.numerics.draws import count_of
+from bayeswork.numerics.partial import Partial
 
 MAX_ROUNDS = 200
 

@@ -11,7 +11,6 @@ import numpy as np
 import pandas as pd
 import pytensor.tensor as pt
 import xarray as xr
-from jax.tree_util import Partial
 from numpy.typing import NDArray
 from xarray.indexes import PandasIndex
 
@@ -20,6 +19,7 @@ from bayeswork.graph.space import Space
 from bayeswork.graph.to_jax import to_jax
 from bayeswork.numerics.batching import Floats, map_draws
 from bayeswork.numerics.draws import count_of
+from bayeswork.numerics.partial import Partial
 
 #: The free variables' natural values, by name, with the draws along the leading axis.
 type Draws = Mapping[str, NDArray[Any]]
@@ -47,7 +47,7 @@ class Quantities:
         return to_jax([self._inputs], pt.concatenate(pieces))
 
     @property
-    def in_graph(self) -> "Quantities":
+    def in_graph(self) -> Quantities:
         """The leading quantities that the model itself computes, which is usually all."""
         return self
 
@@ -70,7 +70,7 @@ class Quantities:
         quantities.function = flattened
         return quantities
 
-    def positions_of(self, other: "Quantities") -> NDArray[np.intp]:
+    def positions_of(self, other: Quantities) -> NDArray[np.intp]:
         """Where each of another model's quantities stands among these, or -1 if it has none.
 
         Elements are matched by their labels, since a resample may list levels in another order.

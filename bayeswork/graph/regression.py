@@ -8,7 +8,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.tree_util import Partial
 
 from bayeswork.graph.compiled import CompiledModel, once_per_model
 from bayeswork.graph.interpret import python_function
@@ -18,6 +17,7 @@ from bayeswork.numerics.batching import Floats, map_draws
 from bayeswork.numerics.least_squares import LeastSquares
 from bayeswork.numerics.objective import Objective
 from bayeswork.numerics.packing import Shapes, unflattened
+from bayeswork.numerics.partial import Partial
 
 # With more coefficients, the general refit's few gradients cost less than the normal equations.
 MAX_COEFFICIENTS = 40

@@ -66,7 +66,7 @@ def called_back(node: Apply) -> Callable[..., Any]:
                 np.ones(v.shape, v.dtype) if isinstance(v, jax.core.Tracer) else v for v in values
             ]
             shapes = [each.shape for each in run(*known)]
-        results = list(map(jax.ShapeDtypeStruct, shapes, dtypes))
+        results = list(map(jax.ShapeDtypeStruct, shapes, dtypes, strict=True))
         outputs = jax.pure_callback(run, results, *values, vmap_method="sequential")
         return outputs if len(outputs) > 1 else outputs[0]
 

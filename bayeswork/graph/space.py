@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
-from jax.tree_util import Partial
 from numpy.typing import NDArray
 
 from bayeswork.errors import ModelError, listed
@@ -16,6 +15,7 @@ from bayeswork.graph.interpret import evaluate
 from bayeswork.graph.snapshot import Snapshot, substitute
 from bayeswork.graph.to_jax import to_jax
 from bayeswork.graph.transforms import StraightInterval, edges_of
+from bayeswork.numerics.partial import Partial
 
 
 class Space:
@@ -41,10 +41,10 @@ class Space:
         self.point = pt.tensor("point", shape=(self.size,), dtype="float64")
         self._lay_out(self._cut(self.point, names))
 
-    def split(self, *parts: Sequence[str]) -> tuple[list[Any], "Space"]:
+    def split(self, *parts: Sequence[str]) -> tuple[list[Any], Space]:
         """A vector for each set of variables, and a copy whose graphs use those for `point`."""
         vectors = [pt.tensor(shape=(len(self.coordinates(names)),)) for names in parts]
-        other, cuts = copy.copy(self), map(self._cut, vectors, parts)
+        other, cuts = copy.copy(self), map(self._cut, vectors, parts, strict=True)
         other._lay_out({name: piece for cut in cuts for name, piece in cut.items()})
         return vectors, other
 

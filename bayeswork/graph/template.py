@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from jax.tree_util import Partial
 from numpy.typing import NDArray
 from pytensor.graph import ancestors
 from pytensor.graph.traversal import toposort
@@ -15,6 +14,7 @@ from pytensor.graph.traversal import toposort
 from bayeswork.graph.compiled import CompiledModel
 from bayeswork.graph.opened import Opened
 from bayeswork.graph.snapshot import frozen_variables, responses_of
+from bayeswork.numerics.partial import Partial
 
 # Whole numbers in arrays this short may be shapes, so they count as part of the structure.
 MAX_SHAPE_LENGTH = 4
@@ -47,7 +47,7 @@ class Template:
             self._constants[i]: self._constants[i].type(f"/constant {i}") for i in self._positions
         }
 
-    def covering(self, outlines: Sequence[Outline]) -> "Template | None":
+    def covering(self, outlines: Sequence[Outline]) -> Template | None:
         """A template for all these models of the same structure; None if their supports differ."""
         differing = set(self._positions) | {
             i

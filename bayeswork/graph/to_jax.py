@@ -8,7 +8,6 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.tree_util import Partial
 from pytensor.compile.mode import JAX
 from pytensor.graph import FunctionGraph
 from pytensor.graph.rewriting.basic import in2out
@@ -19,6 +18,7 @@ from bayeswork.errors import ModelError
 from bayeswork.graph.interpret import without_compilers
 from bayeswork.graph.jax_ops import check_row_by_row, convert
 from bayeswork.numerics.cache import keep_compiled_code, make_room_for
+from bayeswork.numerics.partial import Partial
 
 # Every tolerance in bayeswork assumes double precision.
 jax.config.update("jax_enable_x64", True)

@@ -61,7 +61,7 @@ class Batch:
             wide=True,
         )
 
-    def __getitem__(self, index: Any) -> "Batch":
+    def __getitem__(self, index: Any) -> Batch:
         return Batch(self.opened, self.positions[index], take(self.arguments, index))
 
 

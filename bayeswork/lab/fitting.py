@@ -7,7 +7,6 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.tree_util import Partial
 
 from bayeswork.errors import BayesworkError, EstimationError, ModelError
 from bayeswork.graph.compiled import CompiledModel
@@ -26,6 +25,7 @@ from bayeswork.methods.starts import scattered
 from bayeswork.numerics.batching import Floats, stop_if_abandoned, take
 from bayeswork.numerics.hamiltonian import nuts_chains, tuned_draws
 from bayeswork.numerics.objective import Objective
+from bayeswork.numerics.partial import Partial
 from bayeswork.numerics.refit import Refits
 from bayeswork.numerics.search import candidate_starts, explore, ranked
 from bayeswork.numerics.summit import Status, Summit, maximise
@@ -45,7 +45,7 @@ class Fits:
     start: Floats
     maximum: Maximum | None = None
 
-    def __iter__(self) -> Iterator["One"]:
+    def __iter__(self) -> Iterator[One]:
         objective = replace(self.batch.likelihood(), wide=False)
         for i, position in enumerate(self.batch.positions.tolist()):
             stop_if_abandoned()

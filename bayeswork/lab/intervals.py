@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
-from jax.tree_util import Partial
 
 from bayeswork.errors import EstimationError
 from bayeswork.graph.compiled import CompiledModel, read
@@ -36,6 +35,7 @@ from bayeswork.numerics.intervals import (
     quantiles,
     wald_limits,
 )
+from bayeswork.numerics.partial import Partial
 from bayeswork.results.likelihood import wald_quantiles
 
 METHODS = (
@@ -103,7 +103,7 @@ class AroundFit:
         self._profile: Floats | None = None
 
     @staticmethod
-    def profile_together(fits: Sequence["AroundFit"]) -> None:
+    def profile_together(fits: Sequence[AroundFit]) -> None:
         """Find the profile limits ahead, in batches: a small one's time all goes on calls."""
         kinds: dict[object, list[AroundFit]] = {}
         for fit in fits:
@@ -111,7 +111,7 @@ class AroundFit:
         for first, *others in kinds.values():
             numbers = sum(each.size for each in first._one.posed.arguments.values())
             most = lanes_for((first._one.maximum.objective.cost + numbers) * len(first.estimate))
-            for batch in batched([first, *others], most) if others else ():
+            for batch in batched([first, *others], most, strict=False) if others else ():
                 limits = profile_limits([each._around for each in batch], first._plan.prob)
                 for each, own in zip(batch, limits.swapaxes(0, 1), strict=True):
                     each._profile = own

@@ -7,7 +7,6 @@ from typing import Any, Protocol
 
 import jax
 import numpy as np
-from jax.tree_util import Partial
 
 from bayeswork.errors import BayesworkError, ModelError, listed
 from bayeswork.graph.opened import at_arguments
@@ -22,6 +21,7 @@ from bayeswork.methods.reporting import natural
 from bayeswork.methods.resampling import Scheme, resampler
 from bayeswork.numerics.batching import Floats, map_draws, stop_if_abandoned, take
 from bayeswork.numerics.bootstrap_intervals import MAX_FAILED_SHARE
+from bayeswork.numerics.partial import Partial
 from bayeswork.numerics.summit import Status
 
 type Stream = Callable[[int], np.random.Generator]

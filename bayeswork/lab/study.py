@@ -150,7 +150,11 @@ def shown(summary: pd.DataFrame, columns: Iterable[str]) -> pd.DataFrame:
 
     return pd.DataFrame(
         {
-            name: list(map(cell, summary[name], summary.get(f"{name}_mcse", 0 * summary[name])))
+            name: list(
+                map(
+                    cell, summary[name], summary.get(f"{name}_mcse", 0 * summary[name]), strict=True
+                )
+            )
             for name in columns
         },
         summary.index,

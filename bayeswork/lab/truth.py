@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import xarray as xr
-from jax.tree_util import Partial
 from numpy.typing import NDArray
 
 from bayeswork.errors import ModelError, listed, nearest
@@ -24,6 +23,7 @@ from bayeswork.methods.maximum import maximise_likelihood
 from bayeswork.methods.options import Potentials, require_count
 from bayeswork.methods.reporting import estimates
 from bayeswork.numerics.batching import Floats, map_draws
+from bayeswork.numerics.partial import Partial
 
 type Data = dict[str, NDArray[Any]]
 type Generate = Callable[[np.random.Generator, int], Any]
@@ -46,7 +46,7 @@ class Truth:
     inputs: Generate | None = field(default=None, kw_only=True)
     potentials: Potentials = field(default=None, kw_only=True)
 
-    def resolved(self) -> "Truth":
+    def resolved(self) -> Truth:
         """With a checked array for each parameter."""
         model = as_pymc(self.model)
         reading = read(model, self.potentials)

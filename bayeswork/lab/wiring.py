@@ -25,7 +25,7 @@ class Wiring:
     @classmethod
     def find(
         cls, datasets: Sequence[Data], built: Sequence[Data], needed: Collection[str]
-    ) -> "Wiring | None":
+    ) -> Wiring | None:
         """None unless each `needed` argument is made of the data's columns and of constants."""
         first = datasets[0]
         varying = [n for n in first if not all(same(first[n], each[n]) for each in datasets)]

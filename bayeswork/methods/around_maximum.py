@@ -10,7 +10,6 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import xarray as xr
-from jax.tree_util import Partial
 from numpy.typing import ArrayLike
 from scipy import sparse
 from scipy.special import ndtri
@@ -25,6 +24,7 @@ from bayeswork.methods.mixtures import mixture_of
 from bayeswork.methods.units import labels_by_row, require_nested
 from bayeswork.numerics.batching import Floats, Indices, Mask
 from bayeswork.numerics.intervals import from_link, link_slope, tails, to_link
+from bayeswork.numerics.partial import Partial
 from bayeswork.numerics.profile import Profiler
 from bayeswork.numerics.summit import Status
 from bayeswork.present.tables import element_labels

@@ -72,7 +72,7 @@ def _difference(
                 "declare it to bw.compare, as in transformed={name: np.log}."
             )
     masses = [[is_probability(m.snapshot, n) for n in m.responses] for m in (reference, model)]
-    if not all(map(np.array_equal, *masses)):
+    if not all(map(np.array_equal, *masses, strict=False)):
         return "one gives a density where the other gives a probability."
     return None
 

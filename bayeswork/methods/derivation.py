@@ -12,7 +12,6 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.tree_util import Partial
 
 from bayeswork.errors import ConditionalError, ModelError
 from bayeswork.graph.compiled import CompiledModel
@@ -28,6 +27,7 @@ from bayeswork.numerics.batching import Floats, Indices
 from bayeswork.numerics.gaussian import Gaussian, Rotated, rotated
 from bayeswork.numerics.objective import HESSIAN_CELLS
 from bayeswork.numerics.packing import unflattened
+from bayeswork.numerics.partial import Partial
 from bayeswork.numerics.sparsity import find_groups, partition
 from bayeswork.numerics.sweeps import State, Step, from_python
 from bayeswork.numerics.triangles import WRITTEN_OUT

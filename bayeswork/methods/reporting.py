@@ -5,13 +5,13 @@ from typing import Any
 import jax
 import numpy as np
 import xarray as xr
-from jax.tree_util import Partial
 from numpy.typing import NDArray
 
 from bayeswork.graph.compiled import CompiledModel
 from bayeswork.graph.quantities import Quantities, all_labelled
 from bayeswork.graph.space import Space
 from bayeswork.numerics.batching import Floats, Mask, compiled, map_draws
+from bayeswork.numerics.partial import Partial
 from bayeswork.numerics.summit import Summit
 from bayeswork.present.tables import element_labels
 

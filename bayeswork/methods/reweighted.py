@@ -5,11 +5,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.tree_util import Partial
 
 from bayeswork.graph.compiled import CompiledModel
 from bayeswork.numerics.batching import Floats
 from bayeswork.numerics.hamiltonian import nuts_chains, tuned_draws
+from bayeswork.numerics.partial import Partial
 
 
 def weighted_posterior(

@@ -70,7 +70,7 @@ def maximum_findings(model: CompiledModel, summit: Summit, others: list[Summit])
         owners = model.space.owners[summit.culprits]
         chosen = on_edge if on_edge.any() else np.isin(free.owners, owners)
         labels, variables = reporting.named(free, chosen)
-        places = listed(map("{} = {:g}".format, labels, estimate[chosen]))
+        places = listed(map("{} = {:g}".format, labels, estimate[chosen], strict=True))
         places += "" if on_edge.any() else ", where some of them meet"
         findings.append(
             Finding(
@@ -104,12 +104,12 @@ def maximum_findings(model: CompiledModel, summit: Summit, others: list[Summit])
                 if deficit < 1e-6
                 else f"Its log-likelihood is {rival.value:.4f}, against {summit.value:.4f}."
             )
+            places = listed(map("{} = {:.5g}".format, labels, there[differs], strict=True))
             findings.append(
                 Finding(
                     "multiple_maxima",
                     variables,
-                    "The likelihood has another maximum, at "
-                    f"{listed(map('{} = {:.5g}'.format, labels, there[differs]))}. {verdict} "
+                    f"The likelihood has another maximum, at {places}. {verdict} "
                     "Standard errors describe only the neighbourhood of the one reported.",
                 )
             )

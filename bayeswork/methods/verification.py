@@ -12,7 +12,6 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.tree_util import Partial
 from numpy.typing import NDArray
 
 from bayeswork.errors import ConditionalError, listed
@@ -23,6 +22,7 @@ from bayeswork.methods.starts import states_near_the_mass
 from bayeswork.methods.switches import switched_states
 from bayeswork.numerics import exchange
 from bayeswork.numerics.batching import Floats, compiled, in_batches, lanes_for, take
+from bayeswork.numerics.partial import Partial
 from bayeswork.numerics.sweeps import State, Step, from_python
 
 OWN_DRAWS, SETTLING_SWEEPS, STRETCH = 8, 20, 1000.0

@@ -12,10 +12,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.tree_util import Partial
 from scipy.optimize import minimize
 
 from bayeswork.numerics.batching import Floats, Indices, Mask, compiled
+from bayeswork.numerics.partial import Partial
 from bayeswork.numerics.threads import one_blas_thread
 
 SWEEPS, ITERATIONS = 3, 15

@@ -10,9 +10,9 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.tree_util import Partial
 from numpy.typing import NDArray
 
+from bayeswork.numerics.partial import Partial
 from bayeswork.numerics.threads import one_blas_thread
 
 type Floats = NDArray[np.float64]

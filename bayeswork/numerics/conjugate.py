@@ -10,10 +10,10 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.tree_util import Partial
 
 from bayeswork.numerics import variates
 from bayeswork.numerics.keys import key_of
+from bayeswork.numerics.partial import Partial
 
 STATIC = {"static": True}
 # So far out that one of a gamma's two statistics is lost in the rounding of the other.

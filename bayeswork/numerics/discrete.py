@@ -10,13 +10,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.tree_util import Partial
 
 from bayeswork.errors import ModelError
 from bayeswork.numerics import variates
 from bayeswork.numerics.batching import Floats, Indices, lanes_for
 from bayeswork.numerics.conjugate import STATIC
 from bayeswork.numerics.keys import key_of
+from bayeswork.numerics.partial import Partial
 from bayeswork.numerics.sparsity import find_groups
 
 # The most terms that may be computed for one value of every element.

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.tree_util import Partial
 from scipy.special import roots_hermitenorm
 
 from bayeswork.numerics.batching import Floats
+from bayeswork.numerics.partial import Partial
 from bayeswork.numerics.sparsity import Groups
 from bayeswork.numerics.triangles import WRITTEN_OUT, cholesky, solve, solve_vector
 

@@ -11,13 +11,13 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.tree_util import Partial
 from scipy.cluster.vq import kmeans2
 from scipy.special import logsumexp, softmax, xlogy
 
 from bayeswork.numerics.batching import Floats, Mask, map_draws
 from bayeswork.numerics.newton import climb
 from bayeswork.numerics.objective import Objective
+from bayeswork.numerics.partial import Partial
 
 MAX_ITERATIONS = 5000
 

@@ -13,7 +13,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.tree_util import Partial
 from scipy import linalg
 
 from bayeswork.numerics.batching import compiled
@@ -21,6 +20,7 @@ from bayeswork.numerics.conjugate import STATIC
 from bayeswork.numerics.keys import key_of
 from bayeswork.numerics.objective import HESSIAN_CELLS
 from bayeswork.numerics.packing import Shapes, unflattened
+from bayeswork.numerics.partial import Partial
 from bayeswork.numerics.triangles import cholesky, solve, solve_vector
 
 
@@ -129,7 +129,7 @@ def rotated(joint: Partial, shapes: Shapes, states: Sequence[Any]) -> Rotated | 
     precisions = np.array([_precision(joint, state, shapes=shapes) for state in states])
     try:
         basis = linalg.eigh(precisions[0], precisions[1])[1]
-    except (linalg.LinAlgError, ValueError):
+    except linalg.LinAlgError, ValueError:
         return None
     turned = basis.T @ precisions @ basis
     with np.errstate(invalid="ignore"):

@@ -13,11 +13,11 @@ import jax.numpy as jnp
 import numpy as np
 from blackjax.adaptation.step_size import DualAveragingAdaptationState, dual_averaging_adaptation
 from blackjax.mcmc import hmc, nuts
-from jax.tree_util import Partial
 
 from bayeswork.numerics.batching import Floats
 from bayeswork.numerics.chains import Chains
 from bayeswork.numerics.keys import key_of
+from bayeswork.numerics.partial import Partial
 from bayeswork.numerics.threads import one_blas_thread
 from bayeswork.numerics.whitening import Scale, improved, is_settled
 

@@ -7,11 +7,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.tree_util import Partial
 
 from bayeswork.numerics import variates
 from bayeswork.numerics.batching import Indices
 from bayeswork.numerics.keys import key_of
+from bayeswork.numerics.partial import Partial
 from bayeswork.numerics.sparsity import Groups
 
 

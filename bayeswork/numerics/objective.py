@@ -7,10 +7,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.tree_util import Partial
 from numpy.typing import NDArray
 
 from bayeswork.numerics.batching import Floats, Indices, call, compiled, in_batches, lanes_for, take
+from bayeswork.numerics.partial import Partial
 
 # The most numbers that a Hessian's intermediate arrays may hold at once.
 HESSIAN_CELLS = 2**24
@@ -84,7 +84,7 @@ class Objective:
         at_once = max(HESSIAN_CELLS // self.cost, 1)
         return np.asarray(_scores(self.terms, point, basis, self.responses, at_once=at_once))
 
-    def problem(self, index: int) -> "Objective":
+    def problem(self, index: int) -> Objective:
         """One problem alone, as if it were the original."""
         return replace(
             self,

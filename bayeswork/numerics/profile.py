@@ -12,11 +12,11 @@ from typing import Any, Self
 
 import jax
 import numpy as np
-from jax.tree_util import Partial
 
 from bayeswork.numerics.batching import Floats, Indices, Mask, map_draws
 from bayeswork.numerics.bfgs import coast
 from bayeswork.numerics.objective import Objective
+from bayeswork.numerics.partial import Partial
 from bayeswork.numerics.refit import solve
 from bayeswork.numerics.summit import Status, Summit
 
@@ -92,7 +92,7 @@ class Profiler:
             roots = np.sqrt(2 * np.maximum(self.summit.value[problems] - loglik, 0))
         return reached, roots, restarts
 
-    def _coasted(self, pulled: "_Pulled", starts: Floats) -> tuple[Floats, Floats]:
+    def _coasted(self, pulled: _Pulled, starts: Floats) -> tuple[Floats, Floats]:
         """The maxima by gradients alone, where Hessians are costly. Any other value is NaN."""
         (count, size), summit = starts.shape, self.summit[0]
         points, values, which = starts.copy(), np.full(count, np.nan), np.arange(count)
@@ -186,7 +186,7 @@ class _Pulled(Objective):
 
     def expansions(self, points: Floats, bases: Floats, which: Indices) -> tuple[Floats, ...]:
         own = super().expansions(points, bases, self.problems[which])
-        return tuple(map(np.add, own, self.spring.expansions(points, bases, which)))
+        return tuple(map(np.add, own, self.spring.expansions(points, bases, which), strict=True))
 
 
 def _spring(measure: Partial, point: jax.Array, settings: Any) -> Any:

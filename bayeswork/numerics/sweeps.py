@@ -6,12 +6,12 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.tree_util import Partial
 from numpy.typing import NDArray
 
 from bayeswork.numerics import hamiltonian
 from bayeswork.numerics.batching import call
 from bayeswork.numerics.chains import Chains
+from bayeswork.numerics.partial import Partial
 
 type State = dict[str, NDArray[Any]]
 

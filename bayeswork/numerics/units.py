@@ -35,7 +35,7 @@ class Units:
         return np.ones(len(self.stratum)) if self.occurrences is None else self.occurrences
 
     @property
-    def disjoint(self) -> "Units":
+    def disjoint(self) -> Units:
         """Units that do not overlap, and that a resample tends to keep or lose whole."""
         return self
 

@@ -123,6 +123,7 @@ def _histograms(
     hidden = ("title", "credible_interval", "point_estimate", "point_estimate_text")
     defaults = {
         "sample_dims": ["draw"],
+        "kind": "kde",
         "stats": {"dist": outlines.as_density(np.stack(shapes), draws.isel(draw=0, drop=True))},
         "visuals": dict.fromkeys(hidden, False)
         | {"dist": {"color": REPLICATED}, "face": {"color": REPLICATED, "alpha": 0.5}},

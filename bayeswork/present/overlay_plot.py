@@ -120,6 +120,7 @@ def _densities(
     )
     defaults = SUMMARIES | {
         "ci_prob": canvas.PROB,
+        "kind": "kde",
         "stats": {"dist": density} | _skipping_nan("credible_interval", "point_estimate"),
         "visuals": {"title": False, "point_estimate_text": False, "point_estimate": {"size": 12}},
     }

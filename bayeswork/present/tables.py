@@ -80,9 +80,9 @@ def formatted_summary(summary: pd.DataFrame) -> pd.DataFrame:
     """One fit's summary as text."""
     text = pd.DataFrame(index=summary.index)
     for column in ("estimate", "se", "lower", "upper"):
-        text[column] = list(map(number, summary[column], summary["se"]))
+        text[column] = list(map(number, summary[column], summary["se"], strict=True))
     if "bias" in summary:
-        text["bias"] = list(map(number, summary["bias"], summary["se"]))
+        text["bias"] = list(map(number, summary["bias"], summary["se"], strict=True))
     if "r_hat" in summary:
         text["ess_bulk"] = fixed(summary["ess_bulk"], 0)
         text["r_hat"] = fixed(summary["r_hat"], 3)
@@ -101,7 +101,7 @@ def side_by_side(summary: pd.DataFrame) -> pd.DataFrame:
         return "{} ± {}\n[{}, {}]".format(*texts)
 
     columns = (summary[column] for column in ("estimate", "se", "lower", "upper"))
-    cells = pd.Series(list(map(cell, *columns, errors)), index=summary.index)
+    cells = pd.Series(list(map(cell, *columns, errors, strict=True)), index=summary.index)
     parameters, methods = (summary.index.unique(level) for level in ("parameter", "method"))
     wide = cells.unstack("method").reindex(index=parameters, columns=methods)
     return wide.fillna(UNDEFINED).rename(columns=TITLES).rename_axis(columns=None)
@@ -112,12 +112,12 @@ def formatted_prediction(bands: pd.DataFrame) -> pd.DataFrame:
     errors = bands["se"].fillna((bands["new_upper"] - bands["new_lower"]) / 4)
 
     def band(lower: str, upper: str) -> list[str]:
-        limits = (map(number, bands[side], errors) for side in (lower, upper))
-        return list(map("[{}, {}]".format, *limits))
+        limits = (map(number, bands[side], errors, strict=True) for side in (lower, upper))
+        return list(map("[{}, {}]".format, *limits, strict=True))
 
     columns = {
-        "mean": list(map(number, bands["mean"], errors)),
-        "se": list(map(number, bands["se"], errors)),
+        "mean": list(map(number, bands["mean"], errors, strict=True)),
+        "se": list(map(number, bands["se"], errors, strict=True)),
         "band": band("lower", "upper"),
         "new observation": band("new_lower", "new_upper"),
     }
@@ -128,10 +128,10 @@ def formatted_prediction(bands: pd.DataFrame) -> pd.DataFrame:
 def formatted_check(summary: pd.DataFrame) -> pd.DataFrame:
     """A predictive check's summary as text."""
     spread = (summary["upper"] - summary["lower"]) / 4
-    limits = (map(number, summary[side], spread) for side in ("lower", "upper"))
+    limits = (map(number, summary[side], spread, strict=True) for side in ("lower", "upper"))
     columns = {
-        "observed": list(map(number, summary["observed"], spread)),
-        "95% of replicates": list(map("[{}, {}]".format, *limits)),
+        "observed": list(map(number, summary["observed"], spread, strict=True)),
+        "95% of replicates": list(map("[{}, {}]".format, *limits, strict=True)),
         "P(≥)": fixed(summary["p_greater_equal"], 3),
         "P(>)": fixed(summary["p_greater"], 3),
     }

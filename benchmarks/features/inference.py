@@ -80,7 +80,9 @@ def statsmodels_bca(problem: Regression, count: int, folds: int) -> Job:
         bias = ndtri((replicates < warm.start).mean(axis=0))
         shifted = bias + ndtri(LEVELS)[:, None]
         levels = ndtr(bias + shifted / (1 - a * shifted))
-        return _of_limits(np.array(list(map(np.quantile, replicates.T, levels.T))), count)
+        return _of_limits(
+            np.array(list(map(np.quantile, replicates.T, levels.T, strict=True))), count
+        )
 
     return loops.loop(refit, folds + count, read)
 
