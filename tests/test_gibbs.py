@@ -333,3 +333,49 @@ def test_numpy_labels_pass_though_they_underflow_far_from_the_data():
     slip = {"z": lambda w, mu, y, rng: labels(w / (2 - w), mu, y, rng)}
     with pytest.raises(bw.ConditionalError, match="conditional of z is wrong"):
         bw.gibbs(model, slip)
+
+
+def test_a_support_that_only_a_transform_sets_is_part_of_the_conditional():
+    transforms = pm.distributions.transforms
+    with pm.Model() as model:
+        pm.Normal("low", 1, 1, transform=transforms.Interval(None, 0), initval=-1)
+        pair = pm.Normal("pair", shape=2, transform=transforms.ordered, initval=[-1, 1])
+        pm.Normal("y", pair, 1, observed=[0, 0])
+    right = {
+        "low": lambda: pm.TruncatedNormal.dist(1, 1, upper=0),
+        "pair": lambda rng: np.sort(rng.normal(0, 0.5**0.5, 2)),
+    }
+    found = bw.gibbs(model, right, tune=0, random_seed=0).summary()
+    exact = [stats.truncnorm.mean(-np.inf, -1, 1), *np.array([-1, 1]) * np.sqrt(0.5 / np.pi)]
+    assert (np.abs(found["estimate"] - exact) < 4 * found["mcse_mean"]).all()
+    for name, wrong in [
+        ("low", lambda: pm.Normal.dist(1, 1)),
+        ("low", lambda rng: rng.normal(1, 1)),
+        ("pair", lambda: pm.Normal.dist(0, 0.5**0.5, shape=2)),
+    ]:
+        with pytest.raises(bw.ConditionalError, match=f"{name} is wrong.*the model rules out"):
+            bw.gibbs(model, right | {name: wrong})
+
+
+@pytest.mark.slow
+def test_a_wishart_is_judged_rightly_though_some_probes_are_nearly_singular():
+    Y = np.random.default_rng(2).normal(size=(10, 3))
+    scale = np.linalg.inv(np.eye(3) + Y.T @ Y)
+    with pm.Model() as model:
+        pm.MvNormal("Y", np.zeros(3), tau=pm.Wishart("P", 4, np.eye(3)), observed=Y)
+    fit = bw.gibbs(model, {"P": lambda: pm.Wishart.dist(14, scale)}, draws=200, random_seed=0)
+    found = fit.summary()
+    assert (np.abs(found["estimate"] - 14 * scale.ravel()) < 4 * found["mcse_mean"]).all()
+    with pytest.raises(bw.ConditionalError, match="P is wrong"):
+        bw.gibbs(model, {"P": lambda: pm.Wishart.dist(14, 1.001 * scale)})
+
+
+def test_a_block_built_on_a_distribution_that_it_keeps_to_itself_is_explained():
+    def block():
+        precision = pm.Gamma.dist(2, 3)
+        return pm.Normal.dist(0, tau=precision), 1 / precision
+
+    with pm.Model() as model:
+        pm.Normal("mu", 0, pm.InverseGamma("v", 2, 3) ** 0.5)
+    with pytest.raises(bw.ConditionalError, match="that it does not return"):
+        bw.gibbs(model, {("mu", "v"): block})

@@ -11,6 +11,7 @@ import jax
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from pymc.pytensorf import rvs_in_graph
 from pytensor.graph import ancestors
 from pytensor.tensor.random import basic as families
 from pytensor.tensor.random.type import RandomType
@@ -86,12 +87,13 @@ class Conditional:
         description = (
             f"hand-written {listed(dict.fromkeys(family_name(rv) for _, rv in self._parts))}"
         )
+        log_density = Partial(_density_at, self._log_density)  # first, as it explains its failures
         updates = [self._compiled(*part) or self._simulated(*part, True) for part in self._parts]
         if all(isinstance(update, Partial) for update in updates):
             update: Callable[..., Any] = Partial(_in_turn, updates)
         else:
             update = _InTurn(list(map(from_python, updates)))
-        return Step(self.names, description, update, Partial(_density_at, self._log_density))
+        return Step(self.names, description, update, log_density)
 
     def without_jax(self) -> Callable[[State, Any], State]:
         """(state, seed) -> a draw. It can be pickled, and can run in a forked process."""
@@ -115,9 +117,15 @@ class Conditional:
             values = [self._state[name] for name in names]
             value = values[0] if len(names) == 1 else pt.concatenate([v.ravel() for v in values])
             try:
-                terms.append(pm.logp(rv, value).sum())
+                terms.append(pm.logp(rv, value, warn_rvs=False).sum())
             except NotImplementedError as error:
                 raise self._error("returns a variable whose density PyMC cannot derive") from error
+        if rvs_in_graph(terms):
+            raise self._error(
+                "is built on a distribution that it does not return, so its density is unknown. "
+                "Build on the returned one: v = 1 / pm.Gamma.dist(a, b), then "
+                "pm.Normal.dist(m, v**0.5). Or give it an argument rng, and return the draw"
+            )
         return to_jax([self._state], sum(terms))
 
     def _error(self, problem: str) -> ConditionalError:
@@ -226,7 +234,8 @@ class Conditional:
 def family_name(rv: Any) -> str:
     """A distribution's name, as PyMC's users know it."""
     name = family_of(rv)
-    return {"InvGamma": "InverseGamma", "BetaClipped": "Beta"}.get(name, name)
+    names = {"InvGamma": "InverseGamma", "BetaClipped": "Beta", "Elemwise": "transformed variable"}
+    return names.get(name, name)
 
 
 def _error(names: Sequence[str], problem: str) -> ConditionalError:

@@ -2,7 +2,8 @@
 
 import copy
 import weakref
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
@@ -11,13 +12,16 @@ import jax.numpy as jnp
 import numpy as np
 
 from bayeswork.errors import ModelError, listed
-from bayeswork.graph.compiled import CompiledModel, flat
+from bayeswork.graph.compiled import CompiledModel, flat, once_per_model
 from bayeswork.graph.mixture import levels_of
 from bayeswork.graph.quantities import Draws
 from bayeswork.graph.rows import GroupedRows
+from bayeswork.graph.snapshot import Snapshot
 from bayeswork.graph.to_jax import to_jax
 from bayeswork.numerics import effects, labels
 from bayeswork.numerics.batching import Floats, Indices, call, map_draws
+from bayeswork.numerics.labellings import groups_of_labels
+from bayeswork.numerics.packing import Shapes, unflattened
 from bayeswork.numerics.partial import Partial
 from bayeswork.numerics.sparsity import find_groups
 
@@ -78,6 +82,12 @@ class MarginalModel(CompiledModel):
     def log_posterior(self) -> Partial:
         """(point, {}) -> terms that sum to the parameters' log posterior density."""
         priors = {name: self.snapshot.densities[name] for name in self.space.values}
+        if hanging := _depending_on(self.snapshot, priors, self._latent):
+            raise ModelError(
+                f"The prior of {listed(hanging)} depends on {listed(self._latent)}, so integrating "
+                "that out of the likelihood leaves no posterior to sample.",
+                hanging,
+            )
         priors |= {n: g for n, g in self.snapshot.potentials.items() if n not in self._terms}
         graphs = self.space.at_point(self.with_responses(priors)) | {
             f"/{name}": jacobian for name, jacobian in self.space.log_jacobians.items()
@@ -129,6 +139,20 @@ class MarginalModel(CompiledModel):
         joint[:, self._hidden] = map_draws(draw, (points, seeds), self.overhead)
         return joint
 
+    @cached_property
+    def redrawn_labels(self) -> Partial:
+        """(state, seed) -> the labels, drawn a whole group at a time given the rest."""
+        draw = Partial(labels.drawn, self._integrand, self.groups.of_value, self.responses)
+        shapes = tuple((name, self.snapshot.initial[name].shape) for name in self._latent)
+        return Partial(_Redrawn(shapes), draw, self.space.unconstrain)
+
+    def rules_out_some_labels(self) -> bool:
+        """Whether some labels depend on one another, and not every way to set them is possible."""
+        if self.groups.width == 1:
+            return False
+        ways = call(Partial(labels.by_way, self._integrand), self._probes[0], self.responses)[0]
+        return bool((~np.isfinite(ways) & self._integrand.possible).any())
+
     def _require_integrable(self) -> None:
         discrete = self.joint_space.discrete
         if len({name in discrete for name in self._latent}) > 1 or self.space.discrete:
@@ -155,22 +179,16 @@ class MarginalModel(CompiledModel):
             for start, size in ((space.start, 1), (0, 1e-4), (0, 1e-9))
         ]
 
-        def anywhere() -> Floats:
-            if self.has_labels:
-                return np.asarray(self._lowest + rng.integers(self._levels), float)
-            return np.asarray(self._start + rng.uniform(-0.5, 0.5, len(self._start)))
-
         def terms(hidden: Floats) -> Floats:
             return np.array([self._terms_at(point, hidden) for point in self._probes])
 
-        base = anywhere()
-        others = [anywhere()]
-        if self.has_labels:  # a random label may stay as it was, so step through the levels too
-            steps = range(1, self._levels.max())
+        if self.has_labels:
             self._require_within(self._levels.max(), MAX_WAYS, "values of one label")
-            shifted = [(base - self._lowest + step) % self._levels + self._lowest for step in steps]
-            others += [anywhere(), *shifted]
-        self.groups = groups = find_groups(terms, base, others)
+            groups = groups_of_labels(terms, self._lowest, self._levels, MAX_WAYS)
+        else:
+            base, other = self._start + rng.uniform(-0.5, 0.5, (2, len(self._start)))
+            groups = find_groups(terms, [(base, [other])])
+        self.groups = groups
 
         # The new terms are the groups that hold data, and the rows that hold no latent value.
         data = groups.of_term[: len(joint.rows.of_term)]
@@ -267,6 +285,42 @@ def marginal_of(model: CompiledModel, latent: Sequence[str] | None = None) -> Co
     if names not in made:
         made[names] = MarginalModel(model, names)
     return made[names]
+
+
+@once_per_model
+def summed_posterior(model: CompiledModel) -> CompiledModel:
+    """The model with its discrete variables summed out of the whole posterior density.
+
+    A prior or a Potential that depends on them must be inside the sum, so it passes for likelihood.
+    """
+    snapshot, discrete = model.snapshot, model.space.discrete
+    priors = {name: snapshot.densities[name] for name in model.space.values if name not in discrete}
+    inside = _depending_on(snapshot, priors | snapshot.potentials, discrete)
+    roles = dict.fromkeys(snapshot.potentials, "prior") | model.roles
+    moved = {f"the prior of {name}": priors[name] for name in inside if name in priors}
+    roles |= dict.fromkeys([*moved, *(name for name in inside if name not in priors)], "likelihood")
+    if discrete and roles != model.roles:
+        snapshot = copy.copy(snapshot)
+        snapshot.potentials = snapshot.potentials | moved
+        snapshot.densities = snapshot.densities | {
+            name: 0 * snapshot.values[name].sum() for name in inside if name in priors
+        }
+        model = CompiledModel(snapshot, roles)
+    return marginal_of(model, discrete)
+
+
+def _depending_on(snapshot: Snapshot, graphs: Mapping[str, Any], names: Sequence[str]) -> list[str]:
+    return [key for key, graph in graphs.items() if snapshot.uses([graph]) & set(names)]
+
+
+@dataclass(frozen=True)
+class _Redrawn:
+    shapes: Shapes
+
+    def __call__(self, draw: Partial, unconstrain: Partial, state: Any, seed: jax.Array) -> Any:
+        own = {name: value for name, value in state.items() if name not in dict(self.shapes)}
+        drawn = unflattened(self.shapes, draw((unconstrain(own), seed)))
+        return {name: value.astype(state[name].dtype) for name, value in drawn.items()}
 
 
 def _effects_at(integrand: effects.Effects, responses: Any, inputs: tuple[Any, Any]) -> Any:

@@ -14,7 +14,7 @@ from bayeswork.errors import ModelError, listed
 from bayeswork.graph.interpret import evaluate
 from bayeswork.graph.snapshot import Snapshot, substitute
 from bayeswork.graph.to_jax import to_jax
-from bayeswork.graph.transforms import StraightInterval, edges_of
+from bayeswork.graph.transforms import StraightInterval, edges_of, may_narrow
 from bayeswork.numerics.partial import Partial
 
 
@@ -80,6 +80,14 @@ class Space:
         """{name: natural value} -> point."""
         pieces = [piece.ravel().astype("float64") for piece in self._forward.values()]
         return to_jax([self.values], pt.concatenate(pieces))
+
+    @cached_property
+    def walls(self) -> Partial:
+        """{name: natural value} -> -inf if a value is out of its transform's range, or else 0."""
+        snapshot = self.snapshot
+        names = [n for n in self.values if may_narrow(snapshot.transforms[n], snapshot.free[n])]
+        outside = sum((pt.isnan(self._forward[name]).sum() for name in names), pt.zeros(()))
+        return to_jax([self.values], pt.switch(outside > 0, -np.inf, outside))
 
     def coordinates(self, names: Sequence[str]) -> NDArray[np.intp]:
         """The positions in a point of some variables."""

@@ -57,6 +57,12 @@ def transform_of(model: pm.Model, rv: Any) -> Any:
     return transform
 
 
+def may_narrow(transform: Any, rv: Any) -> bool:
+    """Whether a transform may rule out values that the density allows, as `ordered` does."""
+    is_own = transform is None or type(transform) is type(_family_transform(rv))
+    return not is_own or isinstance(transform, IntervalTransform)
+
+
 def _family_transform(rv: Any) -> Any:
     """PyMC tells a family's transform only to a model, so a spare one is asked."""
     spare = pm.Model(model=None)

@@ -8,6 +8,7 @@ decides.
 import math
 import weakref
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import jax
@@ -16,6 +17,7 @@ import numpy as np
 from bayeswork.errors import ConditionalError, ModelError
 from bayeswork.graph.compiled import CompiledModel
 from bayeswork.graph.joint import joint_of
+from bayeswork.graph.marginal import MarginalModel, summed_posterior
 from bayeswork.graph.mixture import levels_of
 from bayeswork.graph.smoothness import enters_smoothly
 from bayeswork.graph.transforms import fixed_bounds
@@ -92,7 +94,7 @@ class _Deriver:
             elif step := self._elementary(name, support):
                 steps.append(step)
         gaussians = [step for block in blocks for step in self._gaussians(block)]
-        steps = [*map(self._discrete, labels), *gaussians, *steps]
+        steps = [*(self._by_group(labels) or map(self._discrete, labels)), *gaussians, *steps]
 
         # A wrong step could lead the others to states that mean nothing, so drop one at a time.
         while fault := next(faults(self.model, steps, self.states, self.switched), None):
@@ -207,12 +209,21 @@ class _Deriver:
 
         base, other = self.rng.normal(size=(2, size))
         try:
-            return partition(find_groups(terms, base, [other]).pattern)
+            return partition(find_groups(terms, [(base, [other])]).pattern)
         except ModelError:
             return None
 
     def _states_that_vary(self, switches: set[str]) -> list[State]:
         return [*self.states, *(self.switched if switches else [])]
+
+    def _by_group(self, names: Sequence[str]) -> list[Step]:
+        """Labels that rule out some of one another's values might never move one at a time."""
+        if names and names == self.model.space.discrete:
+            with suppress(ModelError):  # they cannot be summed out
+                summed = summed_posterior(self.model)
+                if isinstance(summed, MarginalModel) and summed.rules_out_some_labels():
+                    return [Step(tuple(names), "derived Categorical", summed.redrawn_labels)]
+        return []
 
     def _discrete(self, name: str, by_enumeration: bool = True) -> Step:
         example, states = self.states[0][name], self._states_that_vary(set(self.switches) - {name})
@@ -225,16 +236,16 @@ class _Deriver:
             labels = {name: flat.astype(example.dtype).reshape(example.shape)}
             return np.array([self.terms_at(state | labels) for state in states])
 
-        if discrete.has_fixed_total(lambda flat: terms(flat)[0], example.ravel()):
-            raise ConditionalError(
-                f"The elements of {name} have a fixed total, so none can change alone. Write its "
-                "conditional.",
-                [name],
-            )
         if not (found := discrete.colouring(terms, lowest, levels, is_listed=by_enumeration)):
             raise ConditionalError(
                 f"{name} has too many elements that depend on one another to be updated one at a "
                 "time. Write its conditional.",
+                [name],
+            )
+        if discrete.are_locked(lambda flat: terms(flat)[0], example.ravel(), found[1]):
+            raise ConditionalError(
+                f"The elements of {name} have a fixed total, or are otherwise so tied that they "
+                "cannot change one at a time. Write its conditional.",
                 [name],
             )
         most = int(levels.max())

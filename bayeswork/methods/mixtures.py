@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from bayeswork.errors import EstimationError, Finding, ModelError
 from bayeswork.graph.compiled import CompiledModel
-from bayeswork.graph.marginal import MarginalModel, marginal_of
+from bayeswork.graph.marginal import MarginalModel, summed_posterior
 from bayeswork.graph.mixture import levels_of
 from bayeswork.graph.quantities import Draws
 from bayeswork.methods import reporting
@@ -168,10 +168,10 @@ def in_order(model: CompiledModel, summits: list[Summit], objective: Objective) 
 def draws_in_order(model: CompiledModel, draws: Draws) -> Draws:
     """Posterior draws with their components in one order, if the priors too are exchangeable."""
     labels = [name for name in model.space.discrete if model.shapes[name]]
-    if not labels and not model.is_mixture:
+    if not (labels == model.space.discrete if labels else model.is_mixture):
         return draws
     try:
-        summed = marginal_of(model, labels)
+        summed = summed_posterior(model) if labels else model
     except ModelError:  # labels that cannot be summed out, as in a hidden Markov model
         return draws
     space = summed.space

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from bayeswork.errors import Finding, ModelError, listed
 from bayeswork.graph.compiled import CompiledModel, once_per_model, read
 from bayeswork.graph.joint import joint_of
-from bayeswork.graph.marginal import MarginalModel, marginal_of
+from bayeswork.graph.marginal import MarginalModel, marginal_of, summed_posterior
 from bayeswork.graph.noncentred import centred_variables, noncentred
 from bayeswork.methods import mixtures, reporting
 from bayeswork.methods.options import Initvals, Potentials, Seed, VarNames
@@ -108,7 +108,8 @@ class _Run:
         summed, count, findings = _summed(form), self.chains * self.draws, []
         steps = dict.fromkeys(summed.space.values, "NUTS") | dict(summed.integrated)
         if (labels := form.space.size - summed.space.size) * count > MAX_LABELS:
-            model, form, findings = _summed(model), summed, [_too_many_labels(summed, labels)]
+            model, form = marginal_of(model, model.space.discrete), summed
+            findings.append(_too_many_labels(summed, labels))
         requested = model.quantities(self.var_names)
         total = self.chains * (TUNE if self.tune is None else self.tune) + count
         with progress("NUTS", total, self.progressbar) as advance:
@@ -190,11 +191,11 @@ def states_near_modes(
 def _summed(model: CompiledModel) -> CompiledModel:
     discrete = model.space.discrete
     try:
-        return marginal_of(model, discrete)
+        return summed_posterior(model)
     except ModelError as error:
         raise ModelError(
             f"NUTS needs gradients, and the discrete {listed(discrete)} cannot be summed out. Use "
-            f"bw.gibbs. ({error})",
+            f"bw.gibbs. ({str(error).partition('. ')[0].rstrip('.')}.)",
             discrete,
         ) from error
 

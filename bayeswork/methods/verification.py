@@ -122,9 +122,20 @@ class _Block:
         assert self.step.log_density is not None
         own = self._draws(OWN_DRAWS)
         probes = np.concatenate([own, self._elsewhere(own)])
-        joint = self._at(Partial(_joint_at, self.model.log_joint), probes, self.model.rows.count)
-        claimed = self._at(self.step.log_density, probes, joint_of(self.model).cost)
-        return _fault(probes, joint, claimed, bool(self.discrete.any()))
+        joint = Partial(_joint_at, self.model.log_joint, self.model.space.walls)
+        sides = (joint, self.model.rows.count), (self.step.log_density, joint_of(self.model).cost)
+
+        def both(rows: Floats) -> Floats:
+            return np.array([self._at(density, rows, cost) for density, cost in sides])
+
+        densities, is_discrete = both(probes), bool(self.discrete.any())
+        if not _fault(probes, densities, is_discrete):
+            return None
+        # Rounding alone can move a density by much, as at a matrix that is nearly singular.
+        nudges = 1 + np.outer(range(1, 9), ~self.discrete) * np.finfo(float).eps
+        with np.errstate(invalid="ignore"):
+            noise = np.abs([both(probes * each) - densities for each in nudges]).max(axis=(0, 1))
+        return _fault(probes, densities, is_discrete, noise)
 
     def sampled_fault(self, is_typical: bool = True) -> str | None:
         """What is wrong with a conditional that only draws, if anything."""
@@ -200,7 +211,8 @@ class _Block:
 
     def _joint(self, rows: Floats) -> Floats:
         joint = joint_of(self.model)
-        return self._at(Partial(_joint_at, joint.terms), rows, joint.cost, most=256)
+        density = Partial(_joint_at, joint.terms, self.model.space.walls)
+        return self._at(density, rows, joint.cost, most=256)
 
     def _at(self, function: Partial, rows: Floats, cost: int, most: int = 64) -> Floats:
         values = {}
@@ -250,8 +262,8 @@ def _inside(values: Floats) -> NDArray[np.bool_]:
     return np.asarray((np.abs(values) > 1e-150) & (np.abs(values) < 1e150) & (values != 1))
 
 
-def _joint_at(joint: Partial, state: Any, values: Any) -> Any:
-    return joint({**state, **values}).sum()
+def _joint_at(joint: Partial, walls: Partial, state: Any, values: Any) -> Any:
+    return joint({**state, **values}).sum() + walls({**state, **values})
 
 
 @compiled
@@ -259,8 +271,9 @@ def _for_each(function: Partial, state: Any, values: Any) -> Any:
     return jax.vmap(lambda each: function(state, each))(values)
 
 
-def _fault(probes: Floats, joint: Floats, claimed: Floats, discrete: bool) -> str | None:
+def _fault(probes: Floats, densities: Floats, discrete: bool, noise: Any = 0) -> str | None:
     """What is wrong, if anything. The first `OWN_DRAWS` probes are the conditional's own."""
+    joint, claimed = densities
     possible, allowed = np.isfinite(joint), np.isfinite(claimed)
     # A gamma of tiny shape can round a draw to 0, so one undefined draw proves nothing.
     if not (own := np.flatnonzero(allowed[:OWN_DRAWS])).size:
@@ -283,7 +296,7 @@ def _fault(probes: Floats, joint: Floats, claimed: Floats, discrete: bool) -> st
     compared = possible & allowed & (not discrete or (np.fmax(joint_change, claimed_change) > -25))
     joint_change, claimed_change = joint_change[compared], claimed_change[compared]
     gaps = np.abs(joint_change - claimed_change)
-    rounding = 1e-6 * (1 + np.abs(joint_change)) + 1e-11 * np.abs(joint[compared])
+    rounding = 1e-6 * (1 + np.abs(joint_change)) + (1e-11 * np.abs(joint) + 10 * noise)[compared]
     if len(wrong := np.flatnonzero(gaps > rounding)):
         return (
             f"from {shown(probes[best])} to {shown(probes[compared][wrong[0]])}, the model's "

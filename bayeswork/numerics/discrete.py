@@ -5,6 +5,8 @@ Elements of one colour share no term, so they are independent given the rest and
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cache
+from itertools import product
 from typing import Any
 
 import jax
@@ -16,8 +18,8 @@ from bayeswork.numerics import variates
 from bayeswork.numerics.batching import Floats, Indices, lanes_for
 from bayeswork.numerics.conjugate import STATIC
 from bayeswork.numerics.keys import key_of
+from bayeswork.numerics.labellings import LEANS, groups_of_labels, labellings
 from bayeswork.numerics.partial import Partial
-from bayeswork.numerics.sparsity import find_groups
 
 # The most terms that may be computed for one value of every element.
 MAX_CELLS = 20_000_000
@@ -43,37 +45,38 @@ def colouring(
     return np.arange(size), np.repeat(np.arange(size)[:, None], length, axis=1)
 
 
-def has_fixed_total(terms: Callable[[Any], Floats], labels: Indices) -> bool:
-    """Whether one element can give to another, though neither can change alone."""
+def are_locked(terms: Callable[[Any], Floats], labels: Indices, owners: Indices) -> bool:
+    """Whether some elements can change together though not alone, as if their total were fixed.
 
-    def is_possible(*changes: tuple[int, int]) -> bool:
+    `owners` is that of `colouring`.
+    """
+
+    @cache
+    def broken(*changes: tuple[int, int]) -> Indices:
         changed = labels.copy()
         for element, change in changes:
             changed[element] += change
-        return bool(np.isfinite(terms(changed)).all())
+        return np.flatnonzero(~np.isfinite(terms(changed)))
 
-    largest = np.argsort(-labels, kind="stable")[:4].tolist()
-    pairs = [(i, j % len(labels)) for i in largest for j in (i - 1, i + 1, int(labels.argmin()))]
-    return any(
-        not is_possible((i, -1)) and not is_possible((j, 1)) and is_possible((i, -1), (j, 1))
-        for i, j in pairs
-        if i != j
-    )
+    for element in np.argsort(-labels, kind="stable")[:FEW].tolist():
+        if all(len(broken((element, change))) for change in (-1, 1)):
+            for change in (-1, 1):
+                others = np.setdiff1d(owners[:, broken((element, change))], [element, len(labels)])
+                stuck = [
+                    move for move in product(others[:FEW].tolist(), (-1, 1)) if len(broken(move))
+                ]
+                teams = [*([move] for move in stuck), [move for move in stuck if move[1] == change]]
+                if any(not len(broken((element, change), *team)) for team in teams):
+                    return True
+    return False
 
 
 def _sparse_colouring(
     terms: Callable[[Any], Floats], lowest: Indices, levels: Indices
 ) -> tuple[Indices, Indices] | None:
-    rng, size, length = np.random.default_rng(0), len(lowest), terms(lowest).shape[1]
-
-    def labelling() -> Indices:
-        return np.asarray(lowest + rng.integers(levels))
-
-    base = labelling()
-    shifts = np.unique(np.linspace(1, max(int(levels.max()) - 1, 1), MAX_TRIED).round())
-    others = [(base - lowest + shift) % levels + lowest for shift in shifts]
+    rng, size, length = np.random.default_rng(1), len(lowest), terms(lowest).shape[1]
     try:
-        groups = find_groups(terms, base.astype(float), others)
+        groups = groups_of_labels(terms, lowest, levels, MAX_TRIED)
     except ModelError:
         return None
     colours = groups.colours
@@ -84,9 +87,10 @@ def _sparse_colouring(
     owners[colours[elements], rows] = elements
 
     # A term may depend on one label only for some values of another, so try other labellings.
-    for colour in [*range(len(owners))] * (1 + 24 // len(owners)):
-        old, new = labelling(), labelling()
-        moved = np.append((colours == colour) & (labelling() != old), False)
+    olds = labellings(lowest, levels, rng)
+    for colour, old in zip(np.arange(len(owners)).repeat(len(LEANS)), olds, strict=False):
+        new = lowest + rng.integers(levels)
+        moved = np.append((colours == colour) & (rng.random(size) < 0.5), False)
         expected = np.where(
             moved[owners[colour]], terms(np.where(colours == colour, new, old)), terms(old)
         )

@@ -14,6 +14,9 @@ from bayeswork.numerics.batching import Floats, Indices, Mask
 # Finding the pattern, and then each Hessian, takes a pass over the data for each of these.
 MAX_PER_TERM = 600
 
+#: Some latent values, and others to move them to.
+type Probe = tuple[Floats, Sequence[Floats]]
+
 
 @dataclass(frozen=True)
 class Groups:
@@ -37,34 +40,44 @@ class Groups:
 
 
 def find_groups(
-    terms: Callable[[Floats], Floats], base: Floats, others: Sequence[Floats]
+    terms: Callable[[Floats], Floats], probes: Sequence[Probe], trials: Sequence[Probe] = ()
 ) -> Groups:
-    """Move latent values from `base` to those in `others`, and see which terms change.
+    """Move latent values as the `probes` say, and see which terms change.
 
-    `terms` may give several rows, each for another value of the parameters.
+    `terms` may give several rows, each for another value of the parameters. The groups are then
+    tested on the probes and on the `trials`.
     """
-    at_base, values = terms(base), len(base)
+    at_bases = [terms(base) for base, _ in probes]
+    values, length = len(probes[0][0]), at_bases[0].shape[1]
 
     def changed(chosen: Mask) -> Mask:
-        moved = (terms(np.where(chosen, other, base)) for other in others)
-        return np.asarray(np.any([_differ(each, at_base) for each in moved], axis=0))
+        differences = [
+            _differ(terms(np.where(chosen, other, base)), at_base)
+            for (base, others), at_base in zip(probes, at_bases, strict=True)
+            for other in others
+        ]
+        return np.asarray(np.any(differences, axis=0))
 
-    pattern = _pattern(changed, at_base.shape[1], values)
+    pattern = _pattern(changed, length, values)
     count, of_value = connected_components(pattern.T @ pattern, directed=False)
-    of_term = np.full(at_base.shape[1], count)
+    of_term = np.full(length, count)
     rows, columns = pattern.nonzero()
     of_term[rows] = of_value[columns]
 
     # A dependence that was missed would give a wrong likelihood, so test the groups as a whole.
     rng = np.random.default_rng(0)
-    for other in [*others] * 4:
-        moves = np.append(rng.random(count) < 0.5, False)
-        expected = np.where(moves[of_term], terms(other), at_base)
-        if _differ(terms(np.where(moves[of_value], other, base)), expected).any():
-            raise ModelError(
-                "The latent variables depend on one another in a way that cannot be split into "
-                "groups, so they cannot be integrated out. Use the posterior instead."
-            )
+    for base, others in [*probes, *trials]:
+        at_base = terms(base)
+        for other in others:
+            at_other = terms(other)
+            for _ in range(2 if trials else 4):
+                moves = np.append(rng.random(count) < 0.5, False)
+                expected = np.where(moves[of_term], at_other, at_base)
+                if _differ(terms(np.where(moves[of_value], other, base)), expected).any():
+                    raise ModelError(
+                        "The latent variables depend on one another in a way that cannot be split "
+                        "into groups, so they cannot be integrated out. Use the posterior instead."
+                    )
 
     order = np.argsort(of_value, kind="stable")
     slot = np.empty(values, int)
@@ -147,6 +160,7 @@ def _pattern(changed: Callable[[Mask], Mask], terms: int, values: int) -> sparse
             for half in (0, 1):
                 chosen = (colours[halves >> 1] == colour) & (halves & 1 == half)
                 hit = edges[changed(chosen)[rows[edges]]]
-                found.append((rows[hit], 2 * blocks[hit] + half))
+                # A dependence that was missed can put a hit in the last block's empty half.
+                found.append((rows[hit], np.minimum(2 * blocks[hit] + half, halves[-1])))
         rows, blocks = map(np.concatenate, zip(*found, strict=True))
     return matrix(0)
