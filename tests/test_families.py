@@ -266,3 +266,13 @@ def test_the_profile_of_a_square_stops_at_zero():
     close(
         bw.mle(model).interval(method="profile")["square"], [0, (0.3 + 1.959964 / 5**0.5) ** 2], 4
     )
+
+
+@pytest.mark.parametrize("rows", [2, 5])
+def test_each_row_of_a_multivariate_normal_may_have_its_own_precision(rows):
+    Y = np.random.default_rng(0).normal(size=(rows, 2))
+    precisions = np.arange(1, rows + 1)[:, None, None] * np.array([[2, 1], [1, 3.0]])
+    with pm.Model() as model:
+        pm.MvNormal("Y", np.zeros((rows, 2)), tau=pm.HalfFlat("k") * precisions, observed=Y)
+    squares = np.vecdot(Y, np.matvec(precisions, Y)).sum()
+    assert bw.mle(model).estimate["k"] == pytest.approx(Y.size / squares)

@@ -379,3 +379,14 @@ def test_a_block_built_on_a_distribution_that_it_keeps_to_itself_is_explained():
         pm.Normal("mu", 0, pm.InverseGamma("v", 2, 3) ** 0.5)
     with pytest.raises(bw.ConditionalError, match="that it does not return"):
         bw.gibbs(model, {("mu", "v"): block})
+
+
+@pytest.mark.slow
+def test_nuts_within_a_sweep_follows_a_bound_that_another_step_moves():
+    with pm.Model() as model:
+        top = pm.Pareto("top", 3, 1, initval=10)
+        pm.Uniform("seen", 0, top, observed=[8, 3, 5])
+        pm.Normal("y", pm.Uniform("x", 0, top), 0.7, observed=4.5)
+    conditional = {"top": lambda x: pm.Pareto.dist(7, pm.math.maximum(x, 8))}
+    found = bw.gibbs(model, conditional, random_seed=0).summary()
+    assert (np.abs(found["estimate"] - [8 * 7 / 6, 4.5]) < 4 * found["mcse_mean"]).all()

@@ -1,68 +1,109 @@
 """Discrete labels that meet in a term, or in a prior, against exact posteriors."""
 
+from itertools import product
+
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
+from jax import lax
+from jax.tree_util import Partial
 from scipy import special, stats
 
 import bayeswork as bw
-from bayeswork.numerics.discrete import are_locked, colouring
-from bayeswork.numerics.labellings import groups_of_labels
+from bayeswork.graph.compiled import read
+from bayeswork.graph.marginal import summed_posterior
+from bayeswork.numerics.dependence import reached
+from bayeswork.numerics.discrete import locked
 
-RULES = {
-    "any": lambda z: z.max(axis=1),
-    "all": lambda z: z.min(axis=1) > 0,
-    "any is 1": lambda z: (z == 1).any(axis=1),
-    "all are 1": lambda z: (z == 1).all(axis=1),
-    "two or more": lambda z: (z > 0).sum(axis=1) >= 2,
-    "most": lambda z: (z > 0).mean(axis=1) > 0.7,
-    "parity": lambda z: z.sum(axis=1) % 2,
-    "all agree": lambda z: np.ptp(z, axis=1) == 0,
-    "the first picks": lambda z: np.where(z[:, 0], z[:, 1], z[:, 1:].sum(axis=1) + 1),
+RNG = np.random.default_rng(0)
+DESIGN = RNG.normal(size=(3, 2)) * [[1, 0], [0, 1], [1, 1]]
+SQUARES = np.array([[[2, 1], [1, 3]], [[4, -1], [-1, 1]]], float)
+ROWS = np.arange(3)
+
+# Each maps 3 x 2 binary labels and a free vector to some terms.
+FUNCTIONS = {
+    "any": lambda z, x: z.max(axis=1),
+    "one pattern": lambda z, x: (z == np.array([1, 0])).all(axis=1),
+    "parity": lambda z, x: z.sum(axis=1) % 2,
+    "hidden by a parameter": lambda z, x: jnp.where(x[0] > 50, z[:, 0], z[:, 1]),
+    "times a parameter": lambda z, x: z * x,
+    "masked": lambda z, x: jnp.where(DESIGN[:, 0] == 0, z[:, 0], (z * DESIGN).sum(axis=1)),
+    "design": lambda z, x: DESIGN @ z[1],
+    "index": lambda z, x: x[z],
+    "labels index labels": lambda z, x: z[:2, 0][z[:, 1]][2:],
+    "transition": lambda z, x: jnp.asarray(SQUARES[1])[z[:, 0]][ROWS, z[:, 1]],
+    "one-hot": lambda z, x: jnp.zeros((3, 2)).at[ROWS, z[:, 0]].set(1),
+    "group sums": lambda z, x: jnp.zeros(2).at[np.array([0, 1, 1])].add(z[:, 1]),
+    "rearranged": lambda z, x: jnp.pad(jnp.concatenate([z.T[::-1], jnp.stack([z[:, 0]] * 2)]), 1),
+    "solved": lambda z, x: jnp.linalg.solve(jnp.asarray(SQUARES)[z[:, 0]], np.ones((3, 2, 1))),
+    "factored": lambda z, x: jnp.linalg.cholesky(jnp.asarray(SQUARES)[z[:, 1]])[:, 1],
+}
+# These may be found to depend on more than they do.
+LOOSE = {
+    "one label picks": lambda z, x: z[z[2, 1], 0],
+    "running total": lambda z, x: z.cumsum(axis=0),
+    "sorted": lambda z, x: jnp.sort(z, axis=1),
+    "loop": lambda z, x: lax.scan(lambda last, row: (row, row * last), z[0], z)[1],
 }
 
 
-def pooled(rule, shape):
-    return lambda z: np.append(RULES[rule](z.reshape(shape)), z)[None].astype(float)
+@pytest.mark.parametrize("name", FUNCTIONS | LOOSE)
+def test_dependence_is_what_trying_every_labelling_finds(name):
+    def terms(labels, free):
+        return (FUNCTIONS | LOOSE)[name](labels.reshape(3, 2), free).ravel() * 1.0
+
+    ways = jnp.array(list(product((0, 1), repeat=6)))
+    values = [jax.vmap(terms, (0, None))(ways, jnp.array(x)) for x in ([0.0, 0], [99.0, 2])]
+    values = np.reshape(values, (2, *[2] * 6, -1))
+    for label in range(6):
+        truth = np.ptp(values, axis=1 + label).any(axis=tuple(range(6)))
+        found = reached(Partial(terms), ways[0], np.zeros(2), np.arange(6) == label)
+        assert (found >= truth).all() if name in LOOSE else (found == truth).all()
 
 
-@pytest.mark.parametrize("rule", RULES)
-@pytest.mark.parametrize(("width", "levels"), [(2, 2), (5, 2), (8, 2), (5, 3)])
-def test_pools_of_labels_are_found_whatever_rule_joins_them(rule, width, levels):
-    for pools in (1, 6, 50):
-        size = pools * width
-        ranges = np.zeros(size, int), np.full(size, levels)
-        groups = groups_of_labels(pooled(rule, (pools, width)), *ranges, 64)
-        np.testing.assert_array_equal(groups.of_value, np.arange(size) // width)
+def mixture_row(kind, z):
+    mean, y = pm.Normal("mean", shape=(3, 2)), RNG.normal(size=(40, 2))
+    sd = pm.HalfNormal("sd", shape=3)
+    if kind == "multivariate":
+        pm.MvNormal("y", mean[z], (sd[:, None, None] * SQUARES[0])[z], observed=y)
+    elif kind == "precision":
+        pm.MvNormal("y", mean[z], tau=(sd[:, None, None] * SQUARES[0])[z], observed=y)
+    elif kind == "one-hot":
+        pm.StudentT("y", 3, mu=pt.extra_ops.to_one_hot(z, 3) @ mean, observed=y)
+    elif kind == "classes":
+        pm.Categorical("y", pm.Dirichlet("p", np.ones((3, 4)))[z], observed=np.arange(40) % 4)
+    elif kind == "counts":
+        pm.NegativeBinomial("y", mu=sd[z], alpha=2, observed=np.arange(40) % 4)
+    else:
+        pm.Censored("y", pm.Normal.dist(mean[z, 0], sd[z]), None, 1, observed=np.minimum(y.T, 1))
 
 
-@pytest.mark.parametrize("rule", RULES)
-def test_labels_of_one_pool_never_move_together(rule):
-    for pools, width in [(1, 40), (6, 12), (3, 20)]:
-        ranges = np.zeros(pools * width, int), np.full(pools * width, 2)
-        colours, owners = colouring(pooled(rule, (pools, width)), *ranges, is_listed=True)
-        members = np.arange(pools * width)
-        np.testing.assert_array_equal(owners[colours, members // width], members)
+@pytest.mark.parametrize(
+    "kind", ["multivariate", "precision", "one-hot", "classes", "counts", "censored columns"]
+)
+def test_the_labels_of_a_mixture_stay_apart(kind):
+    with pm.Model() as model:
+        mixture_row(kind, pm.Categorical("z", [0.2, 0.3, 0.5], shape=40))
+    assert summed_posterior(read(model)).groups.count == 40
 
 
 @pytest.mark.parametrize(
     ("is_allowed", "expected"),
     [
-        (lambda z: z.sum(axis=1) == 3, True),
-        (lambda z: np.ptp(z, axis=1) == 0, True),
-        (lambda z: z[:, 0] == z[:, 2], True),
-        (lambda z: z[:, 0] == 1, False),
-        (lambda z: (np.diff(z) >= 0).all(axis=1), False),
+        (lambda z, w: z.sum(axis=1) == 3, ["z"]),
+        (lambda z, w: np.ptp(z, axis=1) == 0, ["z"]),
+        (lambda z, w: z[:, 0] + w == 2, ["z", "w"]),
+        (lambda z, w: z[:, 0] == 1, []),
+        (lambda z, w: (np.diff(z) >= 0).all(axis=1), []),
     ],
 )
 def test_labels_that_can_only_move_together_are_told_from_those_the_data_fix(is_allowed, expected):
-    def terms(z):
-        return np.where(np.append(is_allowed(z.reshape(20, 3)), (z >= 0) & (z < 3)), 0, -np.inf)
-
-    ones = np.ones(60, int)
-    owners = colouring(lambda z: terms(z)[None], 0 * ones, 3 * ones, is_listed=True)[1]
-    assert are_locked(terms, ones, owners) == expected
+    state = {"z": np.ones((20, 3), int), "w": np.ones(20, int)}
+    owners = {"z": np.arange(60).reshape(20, 3).T, "w": np.arange(20)[None]}
+    assert locked(lambda s: np.where(is_allowed(**s), 0, -np.inf), state, owners) == expected
 
 
 def assert_means(fit, name, exact):
@@ -102,3 +143,48 @@ def test_a_spike_and_slab_prior_has_its_exact_inclusion_probabilities():
     slab, spike = (stats.norm.logpdf(y, 0, np.hypot(1, each)) for each in (3, 0.3))
     for sampler in (bw.gibbs, bw.nuts):
         assert_means(sampler(model, random_seed=0), "included", special.expit(slab - spike))
+
+
+def test_many_counts_follow_data_that_ignore_them_at_their_start():
+    with pm.Model() as model:
+        count = pm.Poisson("count", 12, shape=40)
+        pm.Normal("y", pt.minimum(count, 10), 0.7, observed=np.full(40, 3))
+    values = np.arange(60)
+    weights = stats.poisson.pmf(values, 12) * stats.norm.pdf(3, np.minimum(values, 10), 0.7)
+    found = bw.gibbs(model, random_seed=0).estimate["count"].mean()
+    assert found == pytest.approx(np.average(values, weights=weights), abs=0.02)
+
+
+def test_two_counts_with_a_fixed_sum_are_refused():
+    with pm.Model() as model:
+        total = pm.Poisson("a", 3, initval=5) + pm.Poisson("b", 7, initval=5)
+        pm.Potential("total", pt.switch(pt.eq(total, 10), 0, -np.inf))
+    with pytest.raises(bw.ConditionalError, match="a and b have a fixed total"):
+        bw.gibbs(model)
+
+
+@pytest.mark.slow
+def test_a_range_that_a_label_sets_is_left_to_gibbs():
+    tops, y = np.array([1.0, 5.0]), np.array([0.2, 0.9, 1.5])
+    with pm.Model() as model:
+        x = pm.Uniform("x", 0, pt.as_tensor(tops)[pm.Bernoulli("z", 0.5, shape=3)])
+        pm.Normal("y", x, 0.7, observed=y)
+    low, high = ((stats.norm.cdf(top, y, 0.7) - stats.norm.cdf(0, y, 0.7)) / top for top in tops)
+    assert_means(bw.gibbs(model, draws=3000, random_seed=0), "z", high / (low + high))
+    with pytest.raises(bw.ModelError, match="range of x depends on z"):
+        bw.nuts(model)
+
+
+@pytest.mark.slow
+def test_ordering_components_leaves_other_labels_alone():
+    y = np.repeat([-0.8, 0.8], 20) + np.random.default_rng(0).normal(size=40)
+    with pm.Model() as model:
+        mean = pm.Normal("mean", 0, 2, shape=2)
+        pm.Normal("y", mean[pm.Bernoulli("z", 0.5, shape=40)], 1, observed=y)
+        is_busy = pm.Bernoulli("is_busy", 0.5, shape=4)
+        pm.Poisson("calls", pt.switch(is_busy, 9, 0.1), observed=[0, 9, 11, 0])
+    for sampler in (bw.gibbs, bw.nuts):
+        fit = sampler(model, random_seed=0)
+        np.testing.assert_allclose(fit.estimate["is_busy"], [0, 1, 1, 0], atol=0.002)
+        assert (fit.tree["posterior"]["mean"].diff("mean_dim_0") >= 0).all()
+        assert fit.estimate["z"][y.argmin()] < 0.2 < 0.8 < fit.estimate["z"][y.argmax()]

@@ -46,7 +46,10 @@ class CompiledModel:
             if roles.get(name) == "likelihood"
         }
         if not (names := [name for name in _parameters(snapshot) if name not in without]):
-            raise ModelError("The model has no parameters, so there is nothing to estimate.")
+            cause = f" besides the latent {listed(without)}" if without else ""
+            raise ModelError(
+                f"The model has no parameters{cause}, so there is nothing to estimate."
+            )
         self.space = Space(snapshot, names)
         self._quantities: dict[tuple[str, ...], Quantities] = {}
         #: The graphs that predict from it, kept by `AtInputs.of`.

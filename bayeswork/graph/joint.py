@@ -15,7 +15,7 @@ import pytensor.tensor as pt
 
 from bayeswork.graph.compiled import CompiledModel, flat, once_per_model
 from bayeswork.graph.normal import normal_response
-from bayeswork.graph.snapshot import substitute
+from bayeswork.graph.space import Space
 from bayeswork.graph.to_jax import to_jax
 from bayeswork.numerics.batching import Indices
 from bayeswork.numerics.partial import Partial
@@ -53,22 +53,13 @@ class Joint(CompiledModel):
     def rest(self, names: Sequence[str]) -> Rest:
         """Some variables as an unconstrained vector, given the others' natural values."""
         if (key := tuple(names)) not in self._rests:
-            space = self.space
-            jacobians = [space.log_jacobians[n] for n in names if n in space.log_jacobians]
-            graphs = {name: space.natural[name] for name in names} | {
-                "/": sum((each.sum() for each in jacobians), pt.zeros(()))
-            }
-            # A bound may be another variable, whose value is then the state's.
-            others = {v: space.values[n] for n, v in space.natural.items() if n not in names}
-            own, chosen = pt.tensor(shape=(len(at := space.coordinates(names)),)), pt.constant(at)
-            graphs = substitute(
-                graphs, others | {space.point: pt.zeros(space.size)[chosen].set(own)}
-            )
-            log_jacobian = graphs.pop("/")
+            # A bound may be another variable, which in this space keeps the state's value.
+            own, state = Space(self.snapshot, names), self.space.values
+            log_jacobian = sum((each.sum() for each in own.log_jacobians.values()), pt.zeros(()))
             self._rests[key] = Rest(
                 self.terms,
-                Partial(_some, space.unconstrain, jax.device_put(at)),
-                to_jax([own, space.values], (graphs, log_jacobian)),
+                to_jax([state], own.unconstrained),
+                to_jax([own.point, state], (own.natural, log_jacobian)),
             )
         return self._rests[key]
 
@@ -77,10 +68,6 @@ class Joint(CompiledModel):
 def joint_of(model: CompiledModel) -> Joint:
     """The samplers' form of a model."""
     return Joint(model)
-
-
-def _some(unconstrain: Partial, coordinates: jax.Array, state: Any) -> Any:
-    return unconstrain(state)[coordinates]
 
 
 def _condensed(model: CompiledModel, name: str) -> Any | None:

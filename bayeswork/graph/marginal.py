@@ -4,7 +4,7 @@ import copy
 import weakref
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import jax
@@ -20,10 +20,10 @@ from bayeswork.graph.snapshot import Snapshot
 from bayeswork.graph.to_jax import to_jax
 from bayeswork.numerics import effects, labels
 from bayeswork.numerics.batching import Floats, Indices, call, map_draws
-from bayeswork.numerics.labellings import groups_of_labels
+from bayeswork.numerics.dependence import reached
 from bayeswork.numerics.packing import Shapes, unflattened
 from bayeswork.numerics.partial import Partial
-from bayeswork.numerics.sparsity import find_groups
+from bayeswork.numerics.sparsity import find_groups, groups_where
 
 #: Quadrature uses the first of these that the next one confirms.
 NODES = (25, 75, 225)
@@ -162,6 +162,12 @@ class MarginalModel(CompiledModel):
                 "integrated out. Write the labels as a pm.Mixture, or use the posterior.",
                 names,
             )
+        if bounded := _depending_on(self.snapshot, self.space.natural, self._latent):
+            raise ModelError(
+                f"The range of {listed(bounded)} depends on {listed(self._latent)}, so that cannot "
+                "be integrated out.",
+                bounded,
+            )
         for name, graph in self.snapshot.potentials.items():
             if name not in self._terms and self.snapshot.uses([graph]) & set(self._latent):
                 raise ModelError(
@@ -184,10 +190,12 @@ class MarginalModel(CompiledModel):
 
         if self.has_labels:
             self._require_within(self._levels.max(), MAX_WAYS, "values of one label")
-            groups = groups_of_labels(terms, self._lowest, self._levels, MAX_WAYS)
+            inputs = Partial(_of_labels, self._joint), self._start, (space.start, self.responses)
+            groups = groups_where(partial(reached, *inputs), len(self._start))
         else:
-            base, other = self._start + rng.uniform(-0.5, 0.5, (2, len(self._start)))
-            groups = find_groups(terms, [(base, [other])])
+            groups = find_groups(
+                terms, *self._start + rng.uniform(-0.5, 0.5, (2, self._start.size))
+            )
         self.groups = groups
 
         # The new terms are the groups that hold data, and the rows that hold no latent value.
@@ -321,6 +329,10 @@ class _Redrawn:
         own = {name: value for name, value in state.items() if name not in dict(self.shapes)}
         drawn = unflattened(self.shapes, draw((unconstrain(own), seed)))
         return {name: value.astype(state[name].dtype) for name, value in drawn.items()}
+
+
+def _of_labels(joint: Partial, hidden: jax.Array, others: tuple[Any, Any]) -> Any:
+    return joint(others[0], hidden, others[1])
 
 
 def _effects_at(integrand: effects.Effects, responses: Any, inputs: tuple[Any, Any]) -> Any:

@@ -18,7 +18,7 @@ from pytensor.tensor.random.type import RandomType
 from bayeswork.errors import ModelError, listed
 from bayeswork.graph.interpret import evaluate
 from bayeswork.graph.named_dims import has_named_dims, lowered
-from bayeswork.graph.stable_densities import with_stable_densities
+from bayeswork.graph.stable_densities import density_rewriter, with_stable_densities
 from bayeswork.graph.transforms import transform_of
 
 
@@ -115,7 +115,8 @@ class Snapshot:
         """Each random variable's log density, in terms of the placeholders."""
         random = self.free | self.observed
         try:
-            terms = conditional_logp({rv: self.values[name] for name, rv in random.items()})
+            values = {rv: self.values[name] for name, rv in random.items()}
+            terms = conditional_logp(values, ir_rewriter=density_rewriter(values))
         except (NotImplementedError, RuntimeError) as error:
             raise ModelError(f"PyMC cannot derive this model's log density: {error}") from error
         except ValueError as error:

@@ -29,7 +29,7 @@ class Space:
         self.values = {name: snapshot.values[name] for name in names}
         self.discrete = [name for name, value in self.values.items() if value.dtype != "float64"]
         self._inputs = {name: snapshot.transform_inputs(name) for name in names}
-        self._forward = {name: self._unconstrained(name) for name in names}
+        self._forward = {name: self._transformed(name) for name in names}
 
         pieces = self._pieces_at({})
         self.shapes = {name: piece.shape for name, piece in pieces.items()}
@@ -78,8 +78,12 @@ class Space:
     @cached_property
     def unconstrain(self) -> Partial:
         """{name: natural value} -> point."""
-        pieces = [piece.ravel().astype("float64") for piece in self._forward.values()]
-        return to_jax([self.values], pt.concatenate(pieces))
+        return to_jax([self.values], self.unconstrained)
+
+    @property
+    def unconstrained(self) -> Any:
+        """The point, as a graph of the natural values."""
+        return pt.concatenate([each.ravel().astype("float64") for each in self._forward.values()])
 
     @cached_property
     def walls(self) -> Partial:
@@ -159,13 +163,14 @@ class Space:
             )
         return np.concatenate([piece.ravel() for piece in pieces.values()])
 
-    def _unconstrained(self, name: str) -> Any:
+    def _transformed(self, name: str) -> Any:
         transform, value = self.snapshot.transforms[name], self.values[name]
         return value if transform is None else transform.forward(value, *self._inputs[name])
 
     def _pieces_at(self, changes: Mapping[str, Any]) -> dict[str, NDArray[np.float64]]:
         constants = {}
-        for name, value in self.values.items():
+        for name in self.snapshot.free:  # a variable outside the space may set a support
+            value = self.snapshot.values[name]
             given = np.asarray(changes.get(name, self.snapshot.initial[name]), value.dtype)
             try:
                 constants[value] = pt.constant(np.broadcast_to(given, value.type.shape))

@@ -4,14 +4,15 @@ Data often want the Poisson or the normal limit, so the optimiser goes there. Py
 huge log-gammas, and by a shape of 1e9 their rounding outweighs the likelihood's own slope.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.dist_math import check_parameters, logpow
-from pytensor.graph import FunctionGraph
+from pymc.logprob.rewriting import logprob_rewrites_basic_query, logprob_rewrites_db
+from pytensor.graph import FunctionGraph, ancestors
 from pytensor.tensor.random import basic as families
 
 
@@ -62,6 +63,15 @@ def with_stable_densities(graphs: Mapping[str, Any]) -> dict[str, Any]:
             outputs = stable.make_node(*node.inputs).outputs
             graph.replace_all(list(zip(node.outputs, outputs, strict=True)))
     return dict(zip(graphs, graph.outputs, strict=True))
+
+
+def density_rewriter(random: Iterable[Any]) -> Any:
+    """PyMC's, less a shortcut for `MvNormal(tau=)` that is wrong for a stack of precisions."""
+    query = logprob_rewrites_basic_query
+    nodes = [each.owner for each in ancestors(random) if each.owner]
+    if any(isinstance(n.op, families.MvNormalRV) and n.outputs[1].ndim > 1 for n in nodes):
+        query = query.excluding("mv_normal_to_precision_mv_normal")
+    return logprob_rewrites_db.query(query)
 
 
 def _log_gamma_ratio(x: Any, more: Any) -> Any:

@@ -8,23 +8,21 @@ decides.
 import math
 import weakref
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from typing import Any
 
 import jax
 import numpy as np
 
-from bayeswork.errors import ConditionalError, ModelError
+from bayeswork.errors import ModelError
 from bayeswork.graph.compiled import CompiledModel
 from bayeswork.graph.joint import joint_of
-from bayeswork.graph.marginal import MarginalModel, summed_posterior
-from bayeswork.graph.mixture import levels_of
 from bayeswork.graph.smoothness import enters_smoothly
 from bayeswork.graph.transforms import fixed_bounds
+from bayeswork.methods.discrete_steps import discrete_steps
 from bayeswork.methods.starts import states_at
 from bayeswork.methods.switches import switched_states, switches_of
 from bayeswork.methods.verification import faults, shown
-from bayeswork.numerics import conjugate, discrete
+from bayeswork.numerics import conjugate
 from bayeswork.numerics.batching import Floats, Indices
 from bayeswork.numerics.gaussian import Gaussian, Rotated, rotated
 from bayeswork.numerics.objective import HESSIAN_CELLS
@@ -36,8 +34,6 @@ from bayeswork.numerics.triangles import WRITTEN_OUT
 
 # A Gaussian block this small is not searched for groups; one with more shared elements is split.
 SMALL_BLOCK, MAX_SHARED = 16, 500
-# The most terms to compute in trying every value of a discrete variable.
-MAX_ENUMERATED = 20_000_000
 GAMMAS = {
     1: "Gamma",
     -1: "InverseGamma",
@@ -94,7 +90,7 @@ class _Deriver:
             elif step := self._elementary(name, support):
                 steps.append(step)
         gaussians = [step for block in blocks for step in self._gaussians(block)]
-        steps = [*(self._by_group(labels) or map(self._discrete, labels)), *gaussians, *steps]
+        steps = [*discrete_steps(self.model, labels, self.states[0]), *gaussians, *steps]
 
         # A wrong step could lead the others to states that mean nothing, so drop one at a time.
         while fault := next(faults(self.model, steps, self.states, self.switched), None):
@@ -105,7 +101,7 @@ class _Deriver:
 
     def _instead_of(self, step: Step) -> list[Step]:
         if step.names[0] in self.model.space.discrete:
-            return [self._discrete(step.names[0], by_enumeration=False)]
+            return discrete_steps(self.model, step.names, self.states[0], may_enumerate=False)
         if isinstance(step.update, Partial) and step.update.func is Rotated.update:
             return self._gaussians(step.names, may_rotate=False)
         # One variable that is not quite linear should not cost the others their steps.
@@ -198,7 +194,8 @@ class _Deriver:
 
     def _groups(self, shapes: Any, size: int) -> tuple[Indices, Indices] | None:
         snapshot, names = self.model.snapshot, {name for name, _ in shapes}
-        states = self._states_that_vary(set(self.switches) - set(self.model.space.discrete))
+        has_kinks = set(self.switches) - set(self.model.space.discrete)
+        states = [*self.states, *(self.switched if has_kinks else [])]
         # Labels can change which elements meet in a term, so no one pattern would hold.
         for graph in (snapshot.densities | snapshot.potentials).values():
             if (used := snapshot.uses([graph])) & names and used & set(self.model.space.discrete):
@@ -209,57 +206,9 @@ class _Deriver:
 
         base, other = self.rng.normal(size=(2, size))
         try:
-            return partition(find_groups(terms, [(base, [other])]).pattern)
+            return partition(find_groups(terms, base, other).pattern)
         except ModelError:
             return None
-
-    def _states_that_vary(self, switches: set[str]) -> list[State]:
-        return [*self.states, *(self.switched if switches else [])]
-
-    def _by_group(self, names: Sequence[str]) -> list[Step]:
-        """Labels that rule out some of one another's values might never move one at a time."""
-        if names and names == self.model.space.discrete:
-            with suppress(ModelError):  # they cannot be summed out
-                summed = summed_posterior(self.model)
-                if isinstance(summed, MarginalModel) and summed.rules_out_some_labels():
-                    return [Step(tuple(names), "derived Categorical", summed.redrawn_labels)]
-        return []
-
-    def _discrete(self, name: str, by_enumeration: bool = True) -> Step:
-        example, states = self.states[0][name], self._states_that_vary(set(self.switches) - {name})
-        try:
-            lowest, levels = levels_of(self.model.snapshot, name)
-        except ModelError:  # no end to its values: these serve only to find its terms
-            lowest, levels, by_enumeration = example.ravel(), np.full(example.size, 3), False
-
-        def terms(flat: Any) -> Floats:
-            labels = {name: flat.astype(example.dtype).reshape(example.shape)}
-            return np.array([self.terms_at(state | labels) for state in states])
-
-        if not (found := discrete.colouring(terms, lowest, levels, is_listed=by_enumeration)):
-            raise ConditionalError(
-                f"{name} has too many elements that depend on one another to be updated one at a "
-                "time. Write its conditional.",
-                [name],
-            )
-        if discrete.are_locked(lambda flat: terms(flat)[0], example.ravel(), found[1]):
-            raise ConditionalError(
-                f"The elements of {name} have a fixed total, or are otherwise so tied that they "
-                "cannot change one at a time. Write its conditional.",
-                [name],
-            )
-        most = int(levels.max())
-        most *= by_enumeration and most * found[1].size <= MAX_ENUMERATED
-        law = jax.device_put(
-            discrete.Discrete(self.joint.terms, *found, lowest, levels, name, most)
-        )
-        update = Partial(discrete.Discrete.update, law)
-        if not most:
-            return Step((name,), "Metropolis", update)
-        density = Partial(discrete.Discrete.log_density, law) if len(found[1]) == 1 else None
-        return Step(
-            (name,), f"derived {'Bernoulli' if most == 2 else 'Categorical'}", update, density
-        )
 
 
 def _step(names: tuple[str, ...], family: str, law: Any) -> Step:

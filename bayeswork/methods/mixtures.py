@@ -1,6 +1,7 @@
 """What a mixture needs beyond other models: starts from the data, no spikes, and one order."""
 
 from dataclasses import replace
+from itertools import chain, combinations
 from typing import Any
 
 import numpy as np
@@ -8,16 +9,18 @@ from numpy.typing import NDArray
 
 from bayeswork.errors import EstimationError, Finding, ModelError
 from bayeswork.graph.compiled import CompiledModel
+from bayeswork.graph.joint import joint_of
 from bayeswork.graph.marginal import MarginalModel, summed_posterior
 from bayeswork.graph.mixture import levels_of
 from bayeswork.graph.quantities import Draws
 from bayeswork.methods import reporting
 from bayeswork.methods.starts import posterior_objective
-from bayeswork.numerics.batching import Floats, Mask, map_draws
+from bayeswork.numerics.batching import Floats, Indices, Mask, map_draws, take
 from bayeswork.numerics.em import Mixture
 from bayeswork.numerics.objective import Objective
 from bayeswork.numerics.search import Search, affordable_starts, ranked, summits_from
 from bayeswork.numerics.summit import Status, Summit
+from bayeswork.numerics.sweeps import from_python
 from bayeswork.numerics.symmetry import Symmetry, find_symmetry
 
 # A component of fewer units than this, and this many times denser than the rest, is a spike.
@@ -181,9 +184,28 @@ def draws_in_order(model: CompiledModel, draws: Draws) -> Draws:
         return draws
     orders = symmetry.aligning(points)
     ordered: dict[str, NDArray[Any]] = reporting.natural(space, symmetry.permuted(points, orders))
-    for name in labels:
-        lowest = levels_of(model.snapshot, name)[0]
-        old = draws[name].reshape(len(orders), -1) - lowest
-        new = np.take_along_axis(np.argsort(orders, axis=1), old, axis=1) + lowest
-        ordered[name] = new.reshape(draws[name].shape)
-    return ordered
+    return _with_labels(model, draws, ordered, orders) if labels else ordered
+
+
+def _with_labels(model: CompiledModel, draws: Draws, ordered: Draws, orders: Indices) -> Draws:
+    """Renumber the labels that name the components: those that keep the joint density as it was."""
+    if not len(changed := np.flatnonzero((orders != np.arange(orders.shape[1])).any(axis=1))):
+        return draws
+    renumbered = {}
+    for name in model.space.discrete:
+        lowest, levels = levels_of(model.snapshot, name)
+        if (levels == orders.shape[1]).all():
+            old = draws[name].reshape(len(orders), -1) - lowest
+            new = np.take_along_axis(np.argsort(orders, axis=1), old, axis=1) + lowest
+            renumbered[name] = new.reshape(draws[name].shape).astype(draws[name].dtype)
+
+    def densities(sample: Draws) -> Floats:
+        terms, some = from_python(joint_of(model).terms), changed[:: len(changed) // 16 + 1]
+        return np.array([terms(take(dict(sample), np.s_[row, ...])).sum() for row in some])
+
+    before = densities(draws)
+    for names in chain.from_iterable(combinations(renumbered, count) for count in (1, 2, 3)):
+        result = {**draws, **ordered, **{name: renumbered[name] for name in names}}
+        if np.allclose(densities(result), before, rtol=1e-9, atol=1e-6):
+            return result
+    return draws

@@ -3,9 +3,10 @@
 Elements of one colour share no term, so they are independent given the rest and move together.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from itertools import product
 from typing import Any
 
@@ -15,88 +16,75 @@ import numpy as np
 
 from bayeswork.errors import ModelError
 from bayeswork.numerics import variates
-from bayeswork.numerics.batching import Floats, Indices, lanes_for
+from bayeswork.numerics.batching import Floats, Indices, Mask, lanes_for
 from bayeswork.numerics.conjugate import STATIC
 from bayeswork.numerics.keys import key_of
-from bayeswork.numerics.labellings import LEANS, groups_of_labels, labellings
 from bayeswork.numerics.partial import Partial
+from bayeswork.numerics.sparsity import groups_where
 
 # The most terms that may be computed for one value of every element.
 MAX_CELLS = 20_000_000
-# The most values to try in finding an element's terms, and how many elements need no search.
-MAX_TRIED, FEW = 64, 32
+# How many elements of a variable, and how many partners of each, are tried for a lock.
+FEW = 32
+
+#: A variable, one of its elements, and a change to that.
+type Move = tuple[str, int, int]
 
 
 def colouring(
-    terms: Callable[[Any], Floats], lowest: Indices, levels: Indices, *, is_listed: bool
+    changed: Callable[[Mask], Mask], size: int, length: int
 ) -> tuple[Indices, Indices] | None:
     """Each element's colour, and which element owns each term, by colour; None if too large.
 
-    `terms` has a row for each of several states. A term that no element of a colour owns has the
-    number of elements for its owner. Unless `is_listed`, the levels are only some of the values.
+    `changed` says which of the `length` terms depend on the chosen elements. A term that no element
+    of a colour owns has `size` for its owner.
     """
-    size, length = len(lowest), terms(lowest).shape[1]
-    # A changepoint reaches some terms only at some values, so all of them must have been tried.
-    is_known = is_listed and levels.max() <= MAX_TRIED
-    if size > (1 if is_known else FEW) and (found := _sparse_colouring(terms, lowest, levels)):
-        return found
+    if size > 1:
+        with suppress(ModelError):  # some term depends on very many
+            groups = groups_where(changed, size)
+            if (count := groups.colours.max() + 1) * length <= MAX_CELLS:
+                owners = np.full((count, length), size)
+                rows, elements = groups.pattern.nonzero()
+                owners[groups.colours[elements], rows] = elements
+                return groups.colours, owners
     if size * length > MAX_CELLS:
         return None
     return np.arange(size), np.repeat(np.arange(size)[:, None], length, axis=1)
 
 
-def are_locked(terms: Callable[[Any], Floats], labels: Indices, owners: Indices) -> bool:
-    """Whether some elements can change together though not alone, as if their total were fixed.
+def locked(
+    terms: Callable[[Any], Floats], state: Mapping[str, Any], owners: Mapping[str, Indices]
+) -> list[str]:
+    """Variables with elements that can change together but not alone, as if their total were fixed.
 
-    `owners` is that of `colouring`.
+    `owners` holds that of `colouring`, for each variable to look at.
     """
 
     @cache
-    def broken(*changes: tuple[int, int]) -> Indices:
-        changed = labels.copy()
-        for element, change in changes:
-            changed[element] += change
-        return np.flatnonzero(~np.isfinite(terms(changed)))
+    def broken(*moves: Move) -> Indices:
+        changed = {name: state[name].copy() for name, _, _ in moves}
+        for name, element, change in moves:
+            changed[name].flat[element] += change
+        return np.flatnonzero(~np.isfinite(terms({**state, **changed})))
 
-    for element in np.argsort(-labels, kind="stable")[:FEW].tolist():
-        if all(len(broken((element, change))) for change in (-1, 1)):
-            for change in (-1, 1):
-                others = np.setdiff1d(owners[:, broken((element, change))], [element, len(labels)])
-                stuck = [
-                    move for move in product(others[:FEW].tolist(), (-1, 1)) if len(broken(move))
-                ]
-                teams = [*([move] for move in stuck), [move for move in stuck if move[1] == change]]
-                if any(not len(broken((element, change), *team)) for team in teams):
-                    return True
-    return False
+    def is_stuck(name: str, element: int) -> bool:
+        return all(len(broken((name, element, change))) for change in (-1, 1))
 
-
-def _sparse_colouring(
-    terms: Callable[[Any], Floats], lowest: Indices, levels: Indices
-) -> tuple[Indices, Indices] | None:
-    rng, size, length = np.random.default_rng(1), len(lowest), terms(lowest).shape[1]
-    try:
-        groups = groups_of_labels(terms, lowest, levels, MAX_TRIED)
-    except ModelError:
-        return None
-    colours = groups.colours
-    if (colours.max() + 1) * length > MAX_CELLS:
-        return None
-    owners = np.full((colours.max() + 1, length), size)
-    rows, elements = groups.pattern.nonzero()
-    owners[colours[elements], rows] = elements
-
-    # A term may depend on one label only for some values of another, so try other labellings.
-    olds = labellings(lowest, levels, rng)
-    for colour, old in zip(np.arange(len(owners)).repeat(len(LEANS)), olds, strict=False):
-        new = lowest + rng.integers(levels)
-        moved = np.append((colours == colour) & (rng.random(size) < 0.5), False)
-        expected = np.where(
-            moved[owners[colour]], terms(np.where(colours == colour, new, old)), terms(old)
-        )
-        if not np.array_equal(terms(np.where(moved[:-1], new, old)), expected, equal_nan=True):
-            return None
-    return colours, owners
+    for name in owners:
+        largest = np.argsort(-state[name].ravel(), kind="stable")[:FEW].tolist()
+        for own in product([name], filter(partial(is_stuck, name), largest), (-1, 1)):
+            partners = [
+                (other, element, change)
+                for other, table in owners.items()
+                for element in np.setdiff1d(table[:, broken(own)], state[other].size)[:FEW].tolist()
+                for change in (-1, 1)
+                if (other, element) != own[:2] and len(broken((other, element, change)))
+            ]
+            alike = [move for move in partners if move[2] == own[2]]
+            for team in (*([move] for move in partners), alike):
+                if not len(broken(own, *team)):
+                    return list(dict.fromkeys(move[0] for move in (own, *team)))
+    return []
 
 
 @jax.tree_util.register_dataclass

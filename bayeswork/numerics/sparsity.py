@@ -1,6 +1,6 @@
 """Finds which terms depend on which latent values, and so how the data fall into groups."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -13,9 +13,6 @@ from bayeswork.numerics.batching import Floats, Indices, Mask
 
 # Finding the pattern, and then each Hessian, takes a pass over the data for each of these.
 MAX_PER_TERM = 600
-
-#: Some latent values, and others to move them to.
-type Probe = tuple[Floats, Sequence[Floats]]
 
 
 @dataclass(frozen=True)
@@ -39,46 +36,38 @@ class Groups:
         return int(self.slot.max()) + 1
 
 
-def find_groups(
-    terms: Callable[[Floats], Floats], probes: Sequence[Probe], trials: Sequence[Probe] = ()
-) -> Groups:
-    """Move latent values as the `probes` say, and see which terms change.
+def find_groups(terms: Callable[[Floats], Floats], base: Floats, other: Floats) -> Groups:
+    """Move continuous latent values from `base` to `other`, and see which terms change.
 
-    `terms` may give several rows, each for another value of the parameters. The groups are then
-    tested on the probes and on the `trials`.
+    `terms` may give several rows, each for another value of the parameters.
     """
-    at_bases = [terms(base) for base, _ in probes]
-    values, length = len(probes[0][0]), at_bases[0].shape[1]
+    at_base, at_other, values = terms(base), terms(other), len(base)
 
     def changed(chosen: Mask) -> Mask:
-        differences = [
-            _differ(terms(np.where(chosen, other, base)), at_base)
-            for (base, others), at_base in zip(probes, at_bases, strict=True)
-            for other in others
-        ]
-        return np.asarray(np.any(differences, axis=0))
+        return _differ(terms(np.where(chosen, other, base)), at_base)
 
-    pattern = _pattern(changed, length, values)
-    count, of_value = connected_components(pattern.T @ pattern, directed=False)
-    of_term = np.full(length, count)
-    rows, columns = pattern.nonzero()
-    of_term[rows] = of_value[columns]
+    groups = groups_where(changed, values)
 
     # A dependence that was missed would give a wrong likelihood, so test the groups as a whole.
     rng = np.random.default_rng(0)
-    for base, others in [*probes, *trials]:
-        at_base = terms(base)
-        for other in others:
-            at_other = terms(other)
-            for _ in range(2 if trials else 4):
-                moves = np.append(rng.random(count) < 0.5, False)
-                expected = np.where(moves[of_term], at_other, at_base)
-                if _differ(terms(np.where(moves[of_value], other, base)), expected).any():
-                    raise ModelError(
-                        "The latent variables depend on one another in a way that cannot be split "
-                        "into groups, so they cannot be integrated out. Use the posterior instead."
-                    )
+    for _ in range(4):
+        moves = np.append(rng.random(groups.count) < 0.5, False)
+        expected = np.where(moves[groups.of_term], at_other, at_base)
+        if _differ(terms(np.where(moves[groups.of_value], other, base)), expected).any():
+            raise ModelError(
+                "The latent variables depend on one another in a way that cannot be split into "
+                "groups, so they cannot be integrated out. Use the posterior instead."
+            )
+    return groups
 
+
+def groups_where(changed: Callable[[Mask], Mask], values: int) -> Groups:
+    """`changed` says which terms depend on any of the chosen latent values."""
+    pattern = _pattern(changed, len(changed(np.zeros(values, bool))), values)
+    count, of_value = connected_components(pattern.T @ pattern, directed=False)
+    of_term = np.full(pattern.shape[0], count)
+    rows, columns = pattern.nonzero()
+    of_term[rows] = of_value[columns]
     order = np.argsort(of_value, kind="stable")
     slot = np.empty(values, int)
     slot[order] = np.arange(values) - np.searchsorted(of_value[order], of_value[order])
