@@ -283,3 +283,30 @@ def test_whole_sweeps_keep_the_joint_distribution():
     residuals = draws(fit, "y") - (b[:, None] * x + between[:, None] * offset[:, group] + z)
     assert_law((residuals[:, 0] * np.sqrt(draws(fit, "precision")))[::10], stats.norm())
     assert z.mean() == pytest.approx(0.4, abs=0.01)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("sites", "unit"), [(40, 1e3), (16, 1e20)])
+def test_a_tie_that_is_lost_in_rounding_at_the_start_still_counts(sites, unit):
+    rng, upstream = np.random.default_rng(3), np.roll(np.arange(sites), 1)
+    distance = unit * rng.uniform(0.5, 1.5, sites)
+
+    def design(reach):
+        return np.eye(sites) + np.exp(-distance / reach)[:, None] * np.eye(sites)[upstream]
+
+    y = design(unit) @ rng.normal(0, 2, sites) + rng.normal(size=sites)
+    with pm.Model() as model:
+        reach = pm.LogNormal("reach", np.log(unit), 0.3, initval=1)
+        u = pm.Normal("u", 0, 2, shape=sites)
+        pm.Normal("y", u + pm.math.exp(-distance / reach) * u[upstream], 1, observed=y)
+    fit = bw.gibbs(model, random_seed=0)
+
+    logs = np.linspace(-1.5, 1.5, 61)
+    designs = [design(unit * np.exp(each)) for each in logs]
+    laws = [stats.multivariate_normal(cov=4 * A @ A.T + np.eye(sites)) for A in designs]
+    weights = stats.norm.pdf(logs, 0, 0.3) * [law.pdf(y) for law in laws]
+    means = [np.linalg.solve(A.T @ A + np.eye(sites) / 4, A.T @ y) for A in designs]
+    found = fit.with_variables("u").summary()
+    gaps = found["estimate"] - np.average(means, axis=0, weights=weights)
+    assert (np.abs(gaps) < 4 * found["mcse_mean"]).all()
+    assert fit.steps == {"u": "derived MvNormal", "reach": "NUTS"}

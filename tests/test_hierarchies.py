@@ -186,3 +186,22 @@ def test_a_calendar_year_slope_gives_one_fit_in_both_forms():
         return bw.mle(model).summary()[["estimate", "se"]]
 
     np.testing.assert_allclose(summary(False), summary(True), rtol=1e-3)
+
+
+@pytest.mark.slow
+def test_an_effect_that_decays_to_nothing_at_the_start_still_reaches_its_rows():
+    rng, hours = np.random.default_rng(1), np.array([0, 1, 2, 4, 8, 12, 24, 48, 72])
+    y = rng.normal(10, 2, (12, 1)) * np.exp(-0.03 * hours) + rng.normal(0, 0.3, (12, 9))
+    with pm.Model() as model:
+        dose = pm.Normal("dose", pm.Normal("mean", 10, 10), pm.HalfNormal("tau", 5), shape=(12, 1))
+        decayed = dose * pm.math.exp(-pm.HalfNormal("rate") * hours)
+        pm.Normal("y", decayed, pm.HalfNormal("sd"), observed=y)
+
+    def loss(logs):
+        mean, tau, rate, sd = np.exp(logs)
+        left = np.exp(-rate * hours)
+        covariance = tau**2 * np.outer(left, left) + sd**2 * np.eye(9)
+        return -stats.multivariate_normal.logpdf(y, mean * left, covariance).sum()
+
+    exact = optimize.minimize(loss, np.log([10, 2, 0.03, 0.3]))
+    assert bw.mle(model).loglik == pytest.approx(-exact.fun, abs=1e-6)

@@ -9,6 +9,7 @@ import pymc as pm
 import pytensor.tensor as pt
 import pytest
 from jax import lax
+from jax.experimental.sparse import BCOO
 from jax.tree_util import Partial
 from scipy import special, stats
 
@@ -20,6 +21,7 @@ from bayeswork.numerics.discrete import locked
 
 RNG = np.random.default_rng(0)
 DESIGN = RNG.normal(size=(3, 2)) * [[1, 0], [0, 1], [1, 1]]
+SPARSE = BCOO.fromdense(DESIGN)
 SQUARES = np.array([[[2, 1], [1, 3]], [[4, -1], [-1, 1]]], float)
 ROWS = np.arange(3)
 
@@ -32,6 +34,8 @@ FUNCTIONS = {
     "times a parameter": lambda z, x: z * x,
     "masked": lambda z, x: jnp.where(DESIGN[:, 0] == 0, z[:, 0], (z * DESIGN).sum(axis=1)),
     "design": lambda z, x: DESIGN @ z[1],
+    "sparse design": lambda z, x: SPARSE @ z[1].astype(float),
+    "bins": lambda z, x: jnp.searchsorted(np.array([0.5, 1.5]), z.sum(axis=1)),
     "index": lambda z, x: x[z],
     "labels index labels": lambda z, x: z[:2, 0][z[:, 1]][2:],
     "transition": lambda z, x: jnp.asarray(SQUARES[1])[z[:, 0]][ROWS, z[:, 1]],
@@ -96,6 +100,9 @@ def test_the_labels_of_a_mixture_stay_apart(kind):
         (lambda z, w: z.sum(axis=1) == 3, ["z"]),
         (lambda z, w: np.ptp(z, axis=1) == 0, ["z"]),
         (lambda z, w: z[:, 0] + w == 2, ["z", "w"]),
+        (lambda z, w: z[:, 0] + 2 * w == 3, ["z", "w"]),
+        (lambda z, w: (z[:, 0] + z[:, 1] == 2) & (z[:, 1] + w == 2), ["z", "w"]),
+        (lambda z, w: (z == 1).all(axis=1), []),
         (lambda z, w: z[:, 0] == 1, []),
         (lambda z, w: (np.diff(z) >= 0).all(axis=1), []),
     ],
@@ -188,3 +195,12 @@ def test_ordering_components_leaves_other_labels_alone():
         np.testing.assert_allclose(fit.estimate["is_busy"], [0, 1, 1, 0], atol=0.002)
         assert (fit.tree["posterior"]["mean"].diff("mean_dim_0") >= 0).all()
         assert fit.estimate["z"][y.argmin()] < 0.2 < 0.8 < fit.estimate["z"][y.argmax()]
+
+
+def test_a_table_with_fixed_margins_is_refused():
+    with pm.Model() as model:
+        table = pm.Poisson("table", 3, shape=(2, 2), initval=[[5, 1], [1, 5]])
+        for axis in (0, 1):
+            pm.Potential(f"margin {axis}", pt.switch(pt.eq(table.sum(axis), 6), 0, -np.inf))
+    with pytest.raises(bw.ConditionalError, match="table have a fixed total"):
+        bw.gibbs(model)

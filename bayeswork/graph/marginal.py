@@ -23,7 +23,7 @@ from bayeswork.numerics.batching import Floats, Indices, call, map_draws
 from bayeswork.numerics.dependence import reached
 from bayeswork.numerics.packing import Shapes, unflattened
 from bayeswork.numerics.partial import Partial
-from bayeswork.numerics.sparsity import find_groups, groups_where
+from bayeswork.numerics.sparsity import find_groups
 
 #: Quadrature uses the first of these that the next one confirms.
 NODES = (25, 75, 225)
@@ -177,26 +177,13 @@ class MarginalModel(CompiledModel):
                 )
 
     def _find_structure(self, joint: CompiledModel) -> None:
-        rng, space = np.random.default_rng(0), self.space
-        # A term may overflow or saturate at one of these points, but not at all three.
-        noise = rng.uniform(0.2, 0.7, space.size) * rng.choice([-1, 1], space.size)
-        self._probes = [
-            np.where(space.bounded, space.start + noise, start + size * noise)
-            for start, size in ((space.start, 1), (0, 1e-4), (0, 1e-9))
-        ]
-
-        def terms(hidden: Floats) -> Floats:
-            return np.array([self._terms_at(point, hidden) for point in self._probes])
-
         if self.has_labels:
             self._require_within(self._levels.max(), MAX_WAYS, "values of one label")
-            inputs = Partial(_of_labels, self._joint), self._start, (space.start, self.responses)
-            groups = groups_where(partial(reached, *inputs), len(self._start))
-        else:
-            groups = find_groups(
-                terms, *self._start + rng.uniform(-0.5, 0.5, (2, self._start.size))
-            )
-        self.groups = groups
+        # The groups must hold for any responses. Covariates that are passed as such stay fixed.
+        responses = {name: self.responses[name] for name in self.snapshot.observed}
+        terms = Partial(_of_latent, self._joint, jax.device_put(self.responses))
+        changed = partial(reached, terms, self._start, (self.space.start, responses))
+        self.groups = groups = find_groups(changed, len(self._start))
 
         # The new terms are the groups that hold data, and the rows that hold no latent value.
         data = groups.of_term[: len(joint.rows.of_term)]
@@ -212,6 +199,16 @@ class MarginalModel(CompiledModel):
             joint.rows, np.argsort(order)[ties], kinds[sources[order]], self._latent
         )
         self._variants: dict[int, Self] = {}
+
+    @cached_property
+    def _probes(self) -> list[Floats]:
+        """A term may overflow or saturate at one of these points, but not at all three."""
+        rng, space = np.random.default_rng(0), self.space
+        noise = rng.uniform(0.2, 0.7, space.size) * rng.choice([-1, 1], space.size)
+        return [
+            np.where(space.bounded, space.start + noise, start + size * noise)
+            for start, size in ((space.start, 1), (0, 1e-4), (0, 1e-9))
+        ]
 
     def _terms_at(self, point: Floats, hidden: Floats) -> Floats:
         return np.asarray(call(self._joint, point, hidden, self.responses))
@@ -331,8 +328,9 @@ class _Redrawn:
         return {name: value.astype(state[name].dtype) for name, value in drawn.items()}
 
 
-def _of_labels(joint: Partial, hidden: jax.Array, others: tuple[Any, Any]) -> Any:
-    return joint(others[0], hidden, others[1])
+def _of_latent(joint: Partial, data: Any, hidden: jax.Array, others: tuple[Any, Any]) -> Any:
+    point, responses = others
+    return joint(point, hidden, data | responses)
 
 
 def _effects_at(integrand: effects.Effects, responses: Any, inputs: tuple[Any, Any]) -> Any:

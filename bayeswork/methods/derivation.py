@@ -24,9 +24,9 @@ from bayeswork.methods.switches import switched_states, switches_of
 from bayeswork.methods.verification import faults, shown
 from bayeswork.numerics import conjugate
 from bayeswork.numerics.batching import Floats, Indices
+from bayeswork.numerics.dependence import reached_from
 from bayeswork.numerics.gaussian import Gaussian, Rotated, rotated
 from bayeswork.numerics.objective import HESSIAN_CELLS
-from bayeswork.numerics.packing import unflattened
 from bayeswork.numerics.partial import Partial
 from bayeswork.numerics.sparsity import find_groups, partition
 from bayeswork.numerics.sweeps import State, Step, from_python
@@ -56,6 +56,15 @@ def derive(
     return made[key]
 
 
+def give_up(model: CompiledModel, wrong: Step, state: State) -> bool:
+    """From now on, derive something safer in place of a step. False if it was not derived."""
+    for steps in _derived.get(model, {}).values():
+        if any(step is wrong for step in steps):
+            _Deriver(model, [state]).replace(wrong, steps)
+            return True
+    return False
+
+
 def true_conditional(model: CompiledModel, step: Step, state: State) -> str:
     """A sentence that gives a block's conjugate conditional at one state, if it has one."""
     if set(step.names) & set(model.space.discrete):
@@ -72,8 +81,7 @@ class _Deriver:
     def __init__(self, model: CompiledModel, states: Sequence[State]) -> None:
         self.model, self.states, self.joint = model, states, joint_of(model)
         self.rng, self.terms_at = np.random.default_rng(0), from_python(self.joint.terms)
-        self.switches = switches_of(model)
-        self.switched = switched_states(model, states[0], self.switches)
+        self.switched = switched_states(model, states[0], switches_of(model))
 
     def steps(self, names: Sequence[str]) -> list[Step]:
         """Labels go first, so that they start on the side that the priors favour."""
@@ -94,10 +102,12 @@ class _Deriver:
 
         # A wrong step could lead the others to states that mean nothing, so drop one at a time.
         while fault := next(faults(self.model, steps, self.states, self.switched), None):
-            wrong = fault[0]
-            position = next(i for i, step in enumerate(steps) if step is wrong)
-            steps[position : position + 1] = self._instead_of(wrong)
+            self.replace(fault[0], steps)
         return steps
+
+    def replace(self, wrong: Step, steps: list[Step]) -> None:
+        position = next(i for i, step in enumerate(steps) if step is wrong)
+        steps[position : position + 1] = self._instead_of(wrong)
 
     def _instead_of(self, step: Step) -> list[Step]:
         if step.names[0] in self.model.space.discrete:
@@ -168,7 +178,7 @@ class _Deriver:
         shapes = tuple((name, self.states[0][name].shape) for name in names)
         size = sum(math.prod(shape) for _, shape in shapes)
         shared, local = np.arange(size), np.zeros((0, 0), int)
-        if size > SMALL_BLOCK and (found := self._groups(shapes, size)):
+        if size > SMALL_BLOCK and (found := self._groups(names, size)):
             shared, local = found if len(found[0]) < size / 2 else (shared, local)
         if len(shared) > MAX_SHARED:
             return [step for name in names if len(names) > 1 for step in self._gaussians([name])]
@@ -189,24 +199,14 @@ class _Deriver:
         The scales differ widely, so that each in turn comes to matter.
         """
         space = self.model.space
-        moves = np.where(space.bounded, 3, 1) * self.rng.normal(size=(8, space.size))
+        widths = np.repeat([3, 10], 8)[:, None] ** np.where(space.bounded, 1, 2)
+        moves = widths * self.rng.normal(size=(len(widths), space.size))
         return states_at(self.model, space.start + moves)
 
-    def _groups(self, shapes: Any, size: int) -> tuple[Indices, Indices] | None:
-        snapshot, names = self.model.snapshot, {name for name, _ in shapes}
-        has_kinks = set(self.switches) - set(self.model.space.discrete)
-        states = [*self.states, *(self.switched if has_kinks else [])]
-        # Labels can change which elements meet in a term, so no one pattern would hold.
-        for graph in (snapshot.densities | snapshot.potentials).values():
-            if (used := snapshot.uses([graph])) & names and used & set(self.model.space.discrete):
-                return None
-
-        def terms(flat: Floats) -> Floats:
-            return np.array([self.terms_at(s | unflattened(shapes, flat)) for s in states])
-
-        base, other = self.rng.normal(size=(2, size))
+    def _groups(self, names: Sequence[str], size: int) -> tuple[Indices, Indices] | None:
         try:
-            return partition(find_groups(terms, base, other).pattern)
+            changed = reached_from(self.joint.terms, self.states[0], names)
+            return partition(find_groups(changed, size).pattern)
         except ModelError:
             return None
 

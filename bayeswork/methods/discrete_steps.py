@@ -2,9 +2,6 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import partial
-from typing import Any
 
 import jax
 import numpy as np
@@ -15,7 +12,7 @@ from bayeswork.graph.joint import joint_of
 from bayeswork.graph.marginal import MarginalModel, summed_posterior
 from bayeswork.graph.mixture import levels_of
 from bayeswork.numerics.batching import Indices
-from bayeswork.numerics.dependence import reached
+from bayeswork.numerics.dependence import reached_from
 from bayeswork.numerics.discrete import Discrete, colouring, locked
 from bayeswork.numerics.partial import Partial
 from bayeswork.numerics.sweeps import State, Step, from_python
@@ -46,9 +43,8 @@ def discrete_steps(
 
 
 def _coloured(model: CompiledModel, name: str, state: State) -> tuple[Indices, Indices]:
-    joint, labels = joint_of(model), state[name].ravel()
-    changed = partial(reached, Partial(_OfLabels(name), joint.terms), labels, state)
-    if found := colouring(changed, len(labels), joint.cost):
+    joint = joint_of(model)
+    if found := colouring(reached_from(joint.terms, state, [name]), state[name].size, joint.cost):
         return found
     raise ConditionalError(
         f"{name} has too many elements that depend on one another to be updated one at a time. "
@@ -71,11 +67,3 @@ def _step(
         return Step((name,), "Metropolis", update)
     density = Partial(Discrete.log_density, law) if len(owners) == 1 else None
     return Step((name,), f"derived {'Bernoulli' if most == 2 else 'Categorical'}", update, density)
-
-
-@dataclass(frozen=True)
-class _OfLabels:
-    name: str
-
-    def __call__(self, terms: Partial, labels: jax.Array, state: Any) -> Any:
-        return terms({**state, self.name: labels.reshape(state[self.name].shape)})

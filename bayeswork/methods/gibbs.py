@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Container, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any
@@ -13,7 +14,7 @@ from bayeswork.errors import ConditionalError, Finding, ModelError, listed
 from bayeswork.graph.compiled import CompiledModel, as_pymc, read
 from bayeswork.graph.conditional import Conditional, block_of
 from bayeswork.graph.joint import joint_of
-from bayeswork.methods.derivation import derive, true_conditional
+from bayeswork.methods.derivation import derive, give_up, true_conditional
 from bayeswork.methods.nuts import MAX_LABELS, nuts, states_near_modes, trajectory_findings
 from bayeswork.methods.options import Initvals, Potentials, Seed, VarNames
 from bayeswork.methods.posterior import posterior_fit, require_chain_lengths
@@ -21,7 +22,8 @@ from bayeswork.methods.starts import (
     dispersed_states,
     states_near_the_mass,
 )
-from bayeswork.methods.verification import verify
+from bayeswork.methods.verification import faults_at, refuse, verify
+from bayeswork.numerics.batching import take
 from bayeswork.numerics.hamiltonian import tuned_draws
 from bayeswork.numerics.sweeps import State, Step, sweep_chains
 from bayeswork.numerics.whitening import MAX_DENSE
@@ -73,18 +75,19 @@ def gibbs(
             "all. Ask for fewer draws, or use NUTS, which sums them out.",
             reading.space.discrete,
         )
+    options: dict[str, Any] = {
+        "draws": draws,
+        "tune": tune,
+        "chains": chains,
+        "target_accept": target_accept,
+        "var_names": var_names,
+        "initvals": initvals,
+        "potentials": potentials,
+        "progressbar": progressbar,
+    }
+    same_stream = deepcopy(rng)
     if not (steps := steps_of(model, reading, conditionals, initvals)):
-        lengths: dict[str, Any] = {"draws": draws, "tune": tune, "chains": chains}
-        fit = nuts(
-            model,
-            **lengths,
-            target_accept=target_accept,
-            var_names=var_names,
-            initvals=initvals,
-            potentials=potentials,
-            random_seed=rng,
-            progressbar=progressbar,
-        )
+        fit = nuts(model, **options, random_seed=rng)
         return replace(fit, findings=[NOTHING_CONJUGATE, *fit.findings])
 
     described = {name: _described(step, name) for step in steps for name in step.names}
@@ -104,6 +107,12 @@ def gibbs(
             stats = sweeps.run(draws, discard=tune)
     sample = {name: np.concatenate(each) for name, each in stats.pop("values").items()}
     _require_defined(sample)
+    # A term that was lost in rounding at the starts may matter where the chains have got to.
+    ends = [take(sample, np.s_[row, ...]) for row in (draws - 1, -1)]
+    if faults := faults_at(reading, steps, ends):
+        if give_up(reading, *faults[0][:2]):
+            return gibbs(model, conditionals, **options, random_seed=same_stream)
+        refuse(reading, faults, partial(true_conditional, reading))
     return posterior_fit(
         reading,
         "gibbs",

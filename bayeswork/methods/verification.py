@@ -5,7 +5,7 @@ variables held fixed, log joint minus log conditional must be the same for every
 that has no density, only draws, is tested statistically.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import cycle, product
 from typing import Any
@@ -34,16 +34,26 @@ FALSE_ALARM, BUDGET = 1e-8, 3e8
 SWITCHED_SAMPLES = 3
 UNDEFINED = "its parameters are invalid or undefined (a negative scale, say)."
 
+#: A step, the state at which it is wrong, and how.
+type Fault = tuple[Step, State, str]
+
 
 def verify(
     model: CompiledModel,
     steps: Sequence[Step],
     starts: Sequence[State],
-    truth: Callable[[Step, State], str] = lambda step, state: "",
+    truth: Callable[[Step, State], str],
 ) -> None:
     """Raise `ConditionalError` for the first wrong step. `truth` may describe the right one."""
     switched = switched_states(model, starts[0], list(model.space.discrete))
-    for step, state, fault in faults(model, steps, starts, switched):
+    refuse(model, faults(model, steps, starts, switched), truth)
+
+
+def refuse(
+    model: CompiledModel, found: Iterable[Fault], truth: Callable[[Step, State], str]
+) -> None:
+    """Raise `ConditionalError` for the first of the faults, if there is one."""
+    for step, state, fault in found:
         block = _Block(model, step, state)
         others = listed((f"{n} = {shown(v)}" for n, v in state.items() if n not in step.names), 4)
         lines = [
@@ -55,9 +65,20 @@ def verify(
         raise ConditionalError("\n".join(lines), step.names)
 
 
+def faults_at(model: CompiledModel, steps: Sequence[Step], states: Sequence[State]) -> list[Fault]:
+    """The exact check alone, at states where a right conditional need not be defined."""
+    found = []
+    for state, step in product(states, steps):
+        with suppress(ConditionalError), np.errstate(all="ignore"):
+            fault = step.log_density and _Block(model, step, state).exact_fault()
+            if fault not in (None, UNDEFINED):
+                found.append((step, state, str(fault)))
+    return found
+
+
 def faults(
     model: CompiledModel, steps: Sequence[Step], starts: Sequence[State], switched: Sequence[State]
-) -> Iterator[tuple[Step, State, str]]:
+) -> Iterator[Fault]:
     """Check at each start, where some sweeps lead from it, and at the `switched` states."""
     rng, updates = np.random.default_rng(0), [from_python(step.update) for step in steps]
     exact = [step for step in steps if step.log_density is not None]
@@ -65,13 +86,13 @@ def faults(
     sampled = [s for s in steps if s.log_density is None and not isinstance(s.update, Partial)]
     positive = [n for n, t in model.snapshot.transforms.items() if getattr(t, "name", "") == "log"]
 
-    def checked(steps: Sequence[Step], state: State) -> Iterator[tuple[Step, State, str]]:
+    def checked(steps: Sequence[Step], state: State) -> Iterator[Fault]:
         for step in steps:
             block = _Block(model, step, state, rng)
             if fault := block.exact_fault() if step.log_density else block.sampled_fault():
                 yield step, state, fault
 
-    def checked_far_out(state: State) -> Iterator[tuple[Step, State, str]]:
+    def checked_far_out(state: State) -> Iterator[Fault]:
         for step in sampled:
             with suppress(ConditionalError), np.errstate(all="ignore"):
                 block = _Block(model, step, state, rng)
@@ -96,10 +117,7 @@ def faults(
     # These may leave a component without rows, where a right conditional need not be defined.
     for other in switched[:SWITCHED_SAMPLES]:
         yield from checked_far_out(state | {name: other[name] for name in model.space.discrete})
-    for state, step in product(switched, exact):
-        with suppress(ConditionalError), np.errstate(all="ignore"):
-            if (fault := _Block(model, step, state, rng).exact_fault()) not in (None, UNDEFINED):
-                yield step, state, str(fault)
+    yield from faults_at(model, exact, switched)
 
 
 class _Block:

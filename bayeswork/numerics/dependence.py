@@ -1,12 +1,13 @@
-"""Finds which terms can depend on which labels, by following a function's operations.
+"""Finds which terms can depend on which unknowns, by following a function's operations.
 
 Trying values would not do. Whether any member of a pool is positive hardly ever turns on one of
-them, and min(count, 10) ignores a count near 12. Here no dependence is missed: an operation with no
-rule of its own ties all its inputs to all its outputs.
+them, and an effect times exp(-k t) is lost in rounding unless k is small. Here no dependence is
+missed: an operation with no rule of its own ties all its inputs to all its outputs.
 """
 
-from collections.abc import Sequence
-from functools import reduce
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import jax
@@ -16,9 +17,10 @@ from jax import lax
 from jax.extend.core import Literal
 
 from bayeswork.numerics.batching import Floats, Mask, compiled
+from bayeswork.numerics.packing import Shapes, unflattened
 from bayeswork.numerics.partial import Partial
 
-# An element is fixed by the data, or varies with something, or varies with the chosen labels.
+# An element is fixed by the data, or varies with something, or varies with the chosen unknowns.
 FIXED, FREE, REACHED = np.arange(3, dtype=np.int32)
 
 ELEMENTWISE = """
@@ -37,21 +39,36 @@ REARRANGING = """
 
 class _Known(NamedTuple):
     value: Any
-    #: One for each element or, for most that does not come from the labels, one for the whole.
+    #: One for each element; or one for the whole, where it does not come from the unknowns.
     level: Any
 
 
-def reached(terms: Partial, labels: Floats, others: Any, chosen: Mask) -> Mask:
-    """Which of `terms(labels, others)` can vary with the chosen labels, whatever the others are."""
-    return np.asarray(_reached(terms, labels, others, chosen))
+def reached(terms: Partial, unknowns: Floats, others: Any, chosen: Mask) -> Mask:
+    """Which of `terms(unknowns, others)` can vary with the chosen unknowns, at any `others`."""
+    return np.asarray(_reached(terms, unknowns, others, chosen))
+
+
+def reached_from(terms: Partial, state: Any, names: Sequence[str]) -> Callable[[Mask], Mask]:
+    """`reached`, for the elements of some variables in `terms(state)`, laid end to end."""
+    shapes = tuple((name, state[name].shape) for name in names)
+    unknowns = np.concatenate([state[name].ravel() for name in names])
+    return partial(reached, Partial(_InState(shapes), terms), unknowns, state)
+
+
+@dataclass(frozen=True)
+class _InState:
+    shapes: Shapes
+
+    def __call__(self, terms: Partial, unknowns: jax.Array, state: Any) -> Any:
+        return terms({**state, **unflattened(self.shapes, unknowns)})
 
 
 @compiled
-def _reached(terms: Partial, labels: jax.Array, others: Any, chosen: jax.Array) -> Any:
-    program = jax.make_jaxpr(lambda function, *inputs: function(*inputs))(terms, labels, others)
+def _reached(terms: Partial, unknowns: jax.Array, others: Any, chosen: jax.Array) -> Any:
+    program = jax.make_jaxpr(lambda function, *inputs: function(*inputs))(terms, unknowns, others)
     inputs = [
         *(_Known(each, FIXED) for each in jax.tree.leaves(terms)),
-        _Known(labels, jnp.where(chosen, REACHED, FREE)),
+        _Known(unknowns, jnp.where(chosen, REACHED, FREE)),
         *(_Known(each, FREE) for each in jax.tree.leaves(others)),
     ]
     [result] = _follow(program, inputs)
@@ -78,6 +95,8 @@ def _applied(operation: Any, inputs: list[_Known]) -> list[_Known]:
     if not (is_mixed or any(isinstance(each.level, jax.Array) for each in inputs)):
         level = max((each.level for each in inputs), default=FIXED)
         return [_Known(each, level) for each in _bound(operation, [e.value for e in inputs])]
+    if name == "jit" and params["name"] == "searchsorted":
+        name = "searchsorted"
     if name in ("jit", "custom_jvp_call", "custom_vjp_call"):
         return _follow(params["jaxpr" if name == "jit" else "call_jaxpr"], inputs)
     if name == "custom_linear_solve":
@@ -88,6 +107,11 @@ def _applied(operation: Any, inputs: list[_Known]) -> list[_Known]:
     values = _bound(operation, [each.value for each in inputs])
     if name in REARRANGING.split():
         levels = _bound(operation, [_levels(each) for each in inputs])
+    elif name == "bcoo_dot_general" and all(each.level is FIXED for each in inputs[:2]):
+        entries, places, dense = inputs
+        ones, marks = jnp.ones_like(entries.value), _levels(dense) == REACHED
+        [counts] = _bound(operation, [ones, places.value, marks.astype(dense.value.dtype)])
+        levels = [jnp.where(counts > 0, REACHED, FREE)]
     elif name in ("cholesky", "lu", "lu_pivots_to_permutation", "eigh"):  # one matrix at a time
         batch = jnp.ndim(inputs[0].value) - (1 if name == "lu_pivots_to_permutation" else 2)
         level = _levels(inputs[0]).max(axis=range(batch, jnp.ndim(inputs[0].value)))
@@ -113,6 +137,8 @@ def _level_after(name: str, params: Any, inputs: list[_Known]) -> Any:
         return levels[0].max(axis=params["axes"], initial=FIXED)
     if name.startswith("cum") or name == "sort":
         return _spread(_highest(*levels), params["dimension" if name == "sort" else "axis"])
+    if name == "searchsorted":
+        return _highest(levels[0].max(), levels[1])
     if name == "dot_general":
         return _product(*inputs, numbers=params["dimension_numbers"])
     if name == "triangular_solve":

@@ -3,11 +3,12 @@
 Elements of one colour share no term, so they are independent given the rest and move together.
 """
 
-from collections.abc import Callable, Mapping
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, partial
-from itertools import product
+from itertools import islice, product
 from typing import Any
 
 import jax
@@ -20,12 +21,14 @@ from bayeswork.numerics.batching import Floats, Indices, Mask, lanes_for
 from bayeswork.numerics.conjugate import STATIC
 from bayeswork.numerics.keys import key_of
 from bayeswork.numerics.partial import Partial
-from bayeswork.numerics.sparsity import groups_where
+from bayeswork.numerics.sparsity import find_groups
 
 # The most terms that may be computed for one value of every element.
 MAX_CELLS = 20_000_000
 # How many elements of a variable, and how many partners of each, are tried for a lock.
 FEW = 32
+# The changes that are tried, how many elements may make one together, and a bound on the search.
+CHANGES, LARGEST_TEAM, MAX_TEAMS = (-1, 1, -2, 2, -3, 3), 4, 1000
 
 #: A variable, one of its elements, and a change to that.
 type Move = tuple[str, int, int]
@@ -41,7 +44,7 @@ def colouring(
     """
     if size > 1:
         with suppress(ModelError):  # some term depends on very many
-            groups = groups_where(changed, size)
+            groups = find_groups(changed, size)
             if (count := groups.colours.max() + 1) * length <= MAX_CELLS:
                 owners = np.full((count, length), size)
                 rows, elements = groups.pattern.nonzero()
@@ -67,23 +70,30 @@ def locked(
             changed[name].flat[element] += change
         return np.flatnonzero(~np.isfinite(terms({**state, **changed})))
 
+    def teams(first: Move) -> Iterator[tuple[Move, ...]]:
+        """Moves that are each impossible alone, every one aimed at a term that is still broken."""
+        waiting: deque[tuple[Move, ...]] = deque([(first,)])
+        while waiting and len(team := waiting.popleft()) < LARGEST_TEAM:
+            for name, table in owners.items():
+                moved = [state[name].size, *(element for own, element, _ in team if own == name)]
+                elements = np.setdiff1d(table[:, broken(*team)], moved)[:FEW].tolist()
+                for move in product([name], elements, CHANGES):
+                    if len(broken(move)):
+                        yield (*team, move)
+                        # A move that only breaks more leads nowhere.
+                        if len(broken(*team, move)) <= len(broken(first)):
+                            waiting.append((*team, move))
+
     def is_stuck(name: str, element: int) -> bool:
         return all(len(broken((name, element, change))) for change in (-1, 1))
 
     for name in owners:
         largest = np.argsort(-state[name].ravel(), kind="stable")[:FEW].tolist()
-        for own in product([name], filter(partial(is_stuck, name), largest), (-1, 1)):
-            partners = [
-                (other, element, change)
-                for other, table in owners.items()
-                for element in np.setdiff1d(table[:, broken(own)], state[other].size)[:FEW].tolist()
-                for change in (-1, 1)
-                if (other, element) != own[:2] and len(broken((other, element, change)))
-            ]
-            alike = [move for move in partners if move[2] == own[2]]
-            for team in (*([move] for move in partners), alike):
-                if not len(broken(own, *team)):
-                    return list(dict.fromkeys(move[0] for move in (own, *team)))
+        stuck = list(filter(partial(is_stuck, name), largest))
+        for first in product([name], stuck, CHANGES):
+            for team in islice(teams(first), MAX_TEAMS // len(stuck)) if len(broken(first)) else ():
+                if not len(broken(*team)):
+                    return list(dict.fromkeys(move[0] for move in team))
     return []
 
 

@@ -9,7 +9,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from bayeswork.errors import ModelError
-from bayeswork.numerics.batching import Floats, Indices, Mask
+from bayeswork.numerics.batching import Indices, Mask
 
 # Finding the pattern, and then each Hessian, takes a pass over the data for each of these.
 MAX_PER_TERM = 600
@@ -36,32 +36,7 @@ class Groups:
         return int(self.slot.max()) + 1
 
 
-def find_groups(terms: Callable[[Floats], Floats], base: Floats, other: Floats) -> Groups:
-    """Move continuous latent values from `base` to `other`, and see which terms change.
-
-    `terms` may give several rows, each for another value of the parameters.
-    """
-    at_base, at_other, values = terms(base), terms(other), len(base)
-
-    def changed(chosen: Mask) -> Mask:
-        return _differ(terms(np.where(chosen, other, base)), at_base)
-
-    groups = groups_where(changed, values)
-
-    # A dependence that was missed would give a wrong likelihood, so test the groups as a whole.
-    rng = np.random.default_rng(0)
-    for _ in range(4):
-        moves = np.append(rng.random(groups.count) < 0.5, False)
-        expected = np.where(moves[groups.of_term], at_other, at_base)
-        if _differ(terms(np.where(moves[groups.of_value], other, base)), expected).any():
-            raise ModelError(
-                "The latent variables depend on one another in a way that cannot be split into "
-                "groups, so they cannot be integrated out. Use the posterior instead."
-            )
-    return groups
-
-
-def groups_where(changed: Callable[[Mask], Mask], values: int) -> Groups:
+def find_groups(changed: Callable[[Mask], Mask], values: int) -> Groups:
     """`changed` says which terms depend on any of the chosen latent values."""
     pattern = _pattern(changed, len(changed(np.zeros(values, bool))), values)
     count, of_value = connected_components(pattern.T @ pattern, directed=False)
@@ -105,11 +80,6 @@ def _partition(ties: sparse.csr_array, order: Indices, widest: int) -> tuple[Ind
     return np.array(shared, int), local
 
 
-def _differ(one: Floats, other: Floats) -> Mask:
-    differ: Mask = ((one != other) & ~(np.isnan(one) & np.isnan(other))).any(axis=0)
-    return differ
-
-
 def _colours(pattern: sparse.csr_array) -> Indices:
     """Colour the columns so that no row has two of one colour: those can be moved together."""
     if (most := np.diff(pattern.indptr).max()) > MAX_PER_TERM:
@@ -149,7 +119,6 @@ def _pattern(changed: Callable[[Mask], Mask], terms: int, values: int) -> sparse
             for half in (0, 1):
                 chosen = (colours[halves >> 1] == colour) & (halves & 1 == half)
                 hit = edges[changed(chosen)[rows[edges]]]
-                # A dependence that was missed can put a hit in the last block's empty half.
-                found.append((rows[hit], np.minimum(2 * blocks[hit] + half, halves[-1])))
+                found.append((rows[hit], 2 * blocks[hit] + half))
         rows, blocks = map(np.concatenate, zip(*found, strict=True))
     return matrix(0)
