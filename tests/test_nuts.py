@@ -1,3 +1,6 @@
+import gc
+import weakref
+
 import arviz_stats as az
 import jax.numpy as jnp
 import numpy as np
@@ -8,6 +11,7 @@ from scipy import stats
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import bayeswork as bw
+from bayeswork.graph.compiled import read
 from bayeswork.numerics.hamiltonian import nuts_chains, tuned_draws
 from bayeswork.numerics.threads import one_blas_thread
 from bayeswork.numerics.whitening import Scale, cheapest, improved
@@ -230,3 +234,15 @@ def test_stock_pymc_is_an_independent_reference(skewed):
     assert "perf_counter_diff" in fit.tree["sample_stats"]
     with pytest.raises(ValueError, match="sampler must be"):
         bw.nuts(skewed[0], sampler="stan")
+
+
+def test_a_sampled_model_is_not_kept_alive():
+    with pm.Model() as model:
+        pm.Poisson("y", pm.Gamma("rate", 2, 1), observed=[1, 0, 4])
+    bw.nuts(model, draws=20, tune=20)
+    bw.gibbs(model, draws=20, tune=20)
+    reading = weakref.ref(read(model))
+    del model
+    for _ in range(3):  # each collection frees one layer of caches
+        gc.collect()
+    assert reading() is None

@@ -292,26 +292,28 @@ def marginal_of(model: CompiledModel, latent: Sequence[str] | None = None) -> Co
     return made[names]
 
 
-@once_per_model
 def summed_posterior(model: CompiledModel) -> CompiledModel:
-    """The model with its discrete variables summed out of the whole posterior density.
+    """The model with its discrete variables summed out of the whole posterior density."""
+    return marginal_of(_with_priors_inside(model) or model, model.space.discrete)
 
-    A prior or a Potential that depends on them must be inside the sum, so it passes for likelihood.
-    """
+
+@once_per_model
+def _with_priors_inside(model: CompiledModel) -> CompiledModel | None:
+    """A prior or a Potential that depends on labels must be in their sum, as the likelihood is."""
     snapshot, discrete = model.snapshot, model.space.discrete
     priors = {name: snapshot.densities[name] for name in model.space.values if name not in discrete}
     inside = _depending_on(snapshot, priors | snapshot.potentials, discrete)
     roles = dict.fromkeys(snapshot.potentials, "prior") | model.roles
     moved = {f"the prior of {name}": priors[name] for name in inside if name in priors}
     roles |= dict.fromkeys([*moved, *(name for name in inside if name not in priors)], "likelihood")
-    if discrete and roles != model.roles:
-        snapshot = copy.copy(snapshot)
-        snapshot.potentials = snapshot.potentials | moved
-        snapshot.densities = snapshot.densities | {
-            name: 0 * snapshot.values[name].sum() for name in inside if name in priors
-        }
-        model = CompiledModel(snapshot, roles)
-    return marginal_of(model, discrete)
+    if not discrete or roles == model.roles:
+        return None
+    snapshot = copy.copy(snapshot)
+    snapshot.potentials = snapshot.potentials | moved
+    snapshot.densities = snapshot.densities | {
+        name: 0 * snapshot.values[name].sum() for name in inside if name in priors
+    }
+    return CompiledModel(snapshot, roles)
 
 
 def _depending_on(snapshot: Snapshot, graphs: Mapping[str, Any], names: Sequence[str]) -> list[str]:
