@@ -9,6 +9,8 @@ from scipy import sparse, stats
 import bayeswork as bw
 from bayeswork.graph.compiled import read
 from bayeswork.methods.gibbs import steps_of
+from bayeswork.numerics.gaussian import rotated
+from bayeswork.numerics.partial import Partial
 from bayeswork.numerics.sparsity import partition
 from cases import FIVE, LINE_X, LINE_Y, codes
 
@@ -310,3 +312,15 @@ def test_a_tie_that_is_lost_in_rounding_at_the_start_still_counts(sites, unit):
     gaps = found["estimate"] - np.average(means, axis=0, weights=weights)
     assert (np.abs(gaps) < 4 * found["mcse_mean"]).all()
     assert fit.steps == {"u": "derived MvNormal", "reach": "NUTS"}
+
+
+def test_a_regression_is_rotated_even_if_two_states_are_alike():
+    X = np.random.default_rng(0).normal(size=(20, 5))
+
+    def joint(state):
+        return -((X @ state["b"]) ** 2).sum() / state["variance"] - (state["b"] ** 2).sum()
+
+    states = [{"b": np.zeros(5), "variance": np.array(v)} for v in (0.01, 0.01, 1, 1e6)]
+    basis = rotated(Partial(joint), (("b", (5,)),), states).basis
+    for matrix in (basis.T @ basis, basis.T @ X.T @ X @ basis):
+        np.testing.assert_allclose(matrix, np.diag(np.diag(matrix)), atol=1e-12)

@@ -22,6 +22,8 @@ from bayeswork.numerics.partial import Partial
 
 # Every tolerance in bayeswork assumes double precision.
 jax.config.update("jax_enable_x64", True)
+# Each result is needed at once, and handing a call to JAX's own threads can stall it a millisecond.
+jax.config.update("jax_cpu_enable_async_dispatch", False)
 keep_compiled_code()
 
 _REWRITER = JAX.optimizer  # each access would build it anew

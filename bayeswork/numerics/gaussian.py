@@ -7,7 +7,9 @@ and the groups are factored apart, so a draw takes time in proportion to their n
 
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any
 
 import jax
@@ -127,15 +129,14 @@ class Rotated:
 def rotated(joint: Partial, shapes: Shapes, states: Sequence[Any]) -> Rotated | None:
     """The basis that makes two states' precisions diagonal, if it does so for all the others'."""
     precisions = np.array([_precision(joint, state, shapes=shapes) for state in states])
-    try:
-        basis = linalg.eigh(precisions[0], precisions[1])[1]
-    except linalg.LinAlgError, ValueError:
-        return None
-    turned = basis.T @ precisions @ basis
-    with np.errstate(invalid="ignore"):
-        roots = np.sqrt(np.diagonal(turned, axis1=1, axis2=2))
-        left = np.abs(turned / roots[:, None] / roots[..., None] - np.eye(len(basis)))
-    return Rotated(joint, basis, basis.T @ precisions[1], shapes) if left.max() < 1e-9 else None
+    for one, other in pairwise(precisions):  # two that are nearly alike fix the basis poorly
+        with suppress(linalg.LinAlgError, ValueError), np.errstate(all="ignore"):
+            basis = linalg.eigh(one, other)[1]
+            turned = basis.T @ precisions @ basis
+            roots = np.sqrt(np.diagonal(turned, axis1=1, axis2=2))
+            if np.abs(turned / roots[:, None] / roots[..., None] - np.eye(len(basis))).max() < 1e-9:
+                return Rotated(joint, basis, basis.T @ other, shapes)
+    return None
 
 
 @compiled
