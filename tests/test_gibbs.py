@@ -390,3 +390,13 @@ def test_nuts_within_a_sweep_follows_a_bound_that_another_step_moves():
     conditional = {"top": lambda x: pm.Pareto.dist(7, pm.math.maximum(x, 8))}
     found = bw.gibbs(model, conditional, random_seed=0).summary()
     assert (np.abs(found["estimate"] - [8 * 7 / 6, 4.5]) < 4 * found["mcse_mean"]).all()
+
+
+@pytest.mark.parametrize(("correlation", "burn_in"), [(0.1, 100), (0.9, 500)])
+def test_the_default_burn_in_is_short_only_for_chains_that_forget_quickly(correlation, burn_in):
+    sd = np.sqrt(1 - correlation**2)
+    with pm.Model() as model:
+        pm.Normal("b", correlation * pm.Normal("a"), sd)
+    conditional = {"a": lambda b: pm.Normal.dist(correlation * b, sd)}
+    default, given = (bw.gibbs(model, conditional, tune=t, random_seed=0) for t in (None, burn_in))
+    assert default.tree["posterior"].equals(given.tree["posterior"])

@@ -24,8 +24,8 @@ from bayeswork.methods.starts import (
 )
 from bayeswork.methods.verification import faults_at, refuse, verify
 from bayeswork.numerics.batching import take
-from bayeswork.numerics.hamiltonian import tuned_draws
-from bayeswork.numerics.sweeps import State, Step, sweep_chains
+from bayeswork.numerics.hamiltonian import TUNE, tuned_draws
+from bayeswork.numerics.sweeps import State, Step, settled_draws, sweep_chains
 from bayeswork.numerics.whitening import MAX_DENSE
 from bayeswork.present.progress import progress
 from bayeswork.results import PosteriorFit
@@ -45,7 +45,7 @@ def gibbs(
     conditionals: Conditionals = None,
     *,
     draws: int = 1000,
-    tune: int = 500,
+    tune: int | None = None,
     chains: int = 4,
     target_accept: float | None = None,
     var_names: VarNames = None,
@@ -60,10 +60,11 @@ def gibbs(
     the model's other variables or its data. It returns a PyMC `.dist(...)`, or takes `rng` as well
     and returns the draw. Each is checked against the model's joint density first, and a wrong one
     raises `ConditionalError`. The other variables get a derived conditional where they are
-    conjugate, and NUTS where they are not; `fit.steps` says which.
+    conjugate, and NUTS where they are not; `fit.steps` says which. `tune` sweeps are discarded: by
+    default 500, or 100 if successive draws prove all but independent.
     """
     began = time.perf_counter()
-    require_chain_lengths(draws, tune, chains, target_accept)
+    require_chain_lengths(draws, 0 if tune is None else tune, chains, target_accept)
     reading = read(model, potentials)
     requested, joint = reading.quantities(var_names), joint_of(reading)
     rng = np.random.default_rng(random_seed)
@@ -98,13 +99,14 @@ def gibbs(
         starts, scale = states_near_the_mass(reading, starts, rng)
         scale = scale[reading.space.coordinates(rest)]
         scale = np.diag(scale) if len(scale) <= MAX_DENSE else scale
-    with progress("Gibbs", chains * (tune + draws), progressbar) as advance:
+    total = chains * ((TUNE if tune is None else tune) + draws)
+    with progress("Gibbs", total, progressbar) as advance:
         sweeps = sweep_chains(steps, joint.rest(rest) if rest else None, starts, rng, advance)
         if rest:
-            stats = tuned_draws(sweeps, scale, tune, draws, target_accept)
+            stats = tuned_draws(sweeps, scale, TUNE if tune is None else tune, draws, target_accept)
             del stats["point"], stats["energy"]  # the other steps change the energy too
         else:
-            stats = sweeps.run(draws, discard=tune)
+            stats = settled_draws(sweeps, tune, draws)
     sample = {name: np.concatenate(each) for name, each in stats.pop("values").items()}
     _require_defined(sample)
     # A term that was lost in rounding at the starts may matter where the chains have got to.

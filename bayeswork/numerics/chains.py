@@ -2,8 +2,9 @@
 
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
 from typing import Any, Protocol
@@ -85,6 +86,13 @@ class Chains:
         self._stopped = time.perf_counter()
         self.seconds += self._stopped - began
         return replace(example, numbers=rows).unpacked()
+
+    @contextmanager
+    def on_the_clock(self) -> Iterator[None]:
+        """Count work that follows a run in `seconds`, even if no other run follows it."""
+        yield
+        began, self._stopped = self._stopped, time.perf_counter()
+        self.seconds += self._stopped - (began or self._stopped)
 
     def _compile(self, carry: Packed) -> float:
         """Throw away one transition to compile, and one to set the pace. Returns the time taken."""

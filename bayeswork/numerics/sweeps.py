@@ -1,5 +1,6 @@
 """Gibbs sweeps: each block in turn is redrawn, given the newest values of the others."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +12,11 @@ from numpy.typing import NDArray
 from bayeswork.numerics import hamiltonian
 from bayeswork.numerics.batching import call
 from bayeswork.numerics.chains import Chains
+from bayeswork.numerics.hamiltonian import TUNE
 from bayeswork.numerics.partial import Partial
+
+# The short burn-in is enough if no lag-1 autocorrelation is above this.
+SHORT_TUNE, MAX_MEMORY = 100, 0.2
 
 type State = dict[str, NDArray[Any]]
 
@@ -65,6 +70,31 @@ def sweep_chains(
         seeds=len(steps) + 1,
         in_python=in_python,
     )
+
+
+def settled_draws(chains: Chains, tune: int | None, draws: int) -> dict[str, Any]:
+    """The rows that follow a burn-in. By default it is `TUNE` long, unless a shorter one is ample.
+
+    Chains whose successive draws are all but independent have long forgotten their starts.
+    """
+    if tune is not None or draws < TUNE:
+        return dict(chains.run(draws, discard=TUNE if tune is None else tune))
+    rows = chains.run(draws, discard=SHORT_TUNE)
+    with chains.on_the_clock():
+        if all(map(_is_forgetful, rows["values"].values())):
+            return dict(rows)
+    more = chains.run(extra := TUNE - SHORT_TUNE)
+    return dict(jax.tree.map(lambda a, b: np.concatenate([a[:, extra:], b], axis=1), rows, more))
+
+
+def _is_forgetful(values: NDArray[Any]) -> bool:
+    """The leading axes are (chain, draw). A drift, or chains that lie apart, show as memory too."""
+    if values.dtype.kind != "f" and values.ndim > 2:
+        return False  # labels can change seldom, and then all at once
+    series = np.ascontiguousarray(values.reshape(math.prod(values.shape[:2]), -1).T, float)
+    series = series - series.mean(axis=1, keepdims=True)
+    lagged = np.vecdot(series[:, 1:], series[:, :-1])
+    return bool((lagged < MAX_MEMORY * np.vecdot(series, series)).all())
 
 
 def from_python(function: Callable[..., Any]) -> Callable[..., Any]:
