@@ -99,11 +99,11 @@ def gibbs(
         starts, scale = states_near_the_mass(reading, starts, rng)
         scale = scale[reading.space.coordinates(rest)]
         scale = np.diag(scale) if len(scale) <= MAX_DENSE else scale
-    total = chains * ((TUNE if tune is None else tune) + draws)
-    with progress("Gibbs", total, progressbar) as advance:
+    full_tune = TUNE if tune is None else tune
+    with progress("Gibbs", chains * (full_tune + draws), progressbar) as advance:
         sweeps = sweep_chains(steps, joint.rest(rest) if rest else None, starts, rng, advance)
         if rest:
-            stats = tuned_draws(sweeps, scale, TUNE if tune is None else tune, draws, target_accept)
+            stats = tuned_draws(sweeps, scale, full_tune, draws, target_accept)
             del stats["point"], stats["energy"]  # the other steps change the energy too
         else:
             stats = settled_draws(sweeps, tune, draws)

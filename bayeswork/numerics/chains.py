@@ -2,9 +2,8 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
 from typing import Any, Protocol
@@ -87,10 +86,8 @@ class Chains:
         self.seconds += self._stopped - began
         return replace(example, numbers=rows).unpacked()
 
-    @contextmanager
-    def on_the_clock(self) -> Iterator[None]:
-        """Count work that follows a run in `seconds`, even if no other run follows it."""
-        yield
+    def count_time(self) -> None:
+        """Bring `seconds` up to now, for work that ends a warm-up with no further run."""
         began, self._stopped = self._stopped, time.perf_counter()
         self.seconds += self._stopped - (began or self._stopped)
 

@@ -90,8 +90,9 @@ def locked(
     for name in owners:
         largest = np.argsort(-state[name].ravel(), kind="stable")[:FEW].tolist()
         stuck = list(filter(partial(is_stuck, name), largest))
-        for first in product([name], stuck, CHANGES):
-            for team in islice(teams(first), MAX_TEAMS // len(stuck)) if len(broken(first)) else ():
+        impossible = (move for move in product([name], stuck, CHANGES) if len(broken(move)))
+        for first in impossible:
+            for team in islice(teams(first), MAX_TEAMS // len(stuck)):
                 if not len(broken(*team)):
                     return list(dict.fromkeys(move[0] for move in team))
     return []

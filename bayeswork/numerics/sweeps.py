@@ -77,20 +77,20 @@ def settled_draws(chains: Chains, tune: int | None, draws: int) -> dict[str, Any
 
     Chains whose successive draws are all but independent have long forgotten their starts.
     """
-    if tune is not None or draws < TUNE:
+    # Labels can change seldom, and then all at once.
+    has_labels = any(v.dtype.kind != "f" and v.ndim > 1 for v in chains.carry["values"].values())
+    if tune is not None or draws < TUNE or has_labels:
         return dict(chains.run(draws, discard=TUNE if tune is None else tune))
     rows = chains.run(draws, discard=SHORT_TUNE)
-    with chains.on_the_clock():
-        if all(map(_is_forgetful, rows["values"].values())):
-            return dict(rows)
+    if all(map(_is_forgetful, rows["values"].values())):
+        chains.count_time()
+        return dict(rows)
     more = chains.run(extra := TUNE - SHORT_TUNE)
     return dict(jax.tree.map(lambda a, b: np.concatenate([a[:, extra:], b], axis=1), rows, more))
 
 
 def _is_forgetful(values: NDArray[Any]) -> bool:
     """The leading axes are (chain, draw). A drift, or chains that lie apart, show as memory too."""
-    if values.dtype.kind != "f" and values.ndim > 2:
-        return False  # labels can change seldom, and then all at once
     series = np.ascontiguousarray(values.reshape(math.prod(values.shape[:2]), -1).T, float)
     series = series - series.mean(axis=1, keepdims=True)
     lagged = np.vecdot(series[:, 1:], series[:, :-1])
