@@ -1,5 +1,8 @@
 """The rest of PyMC: each way of writing a likelihood, against SciPy or a closed form."""
 
+import math
+
+import jax
 import numpy as np
 import pymc as pm
 import pytensor
@@ -12,6 +15,8 @@ from statsmodels.tools.numdiff import approx_hess
 
 import bayeswork as bw
 import cases
+from bayeswork.graph.stable_densities import _log_gamma_ratio
+from bayeswork.graph.to_jax import to_jax
 from cases import FIVE, LINE_X, LINE_Y, close, with_intercept
 
 
@@ -276,3 +281,14 @@ def test_each_row_of_a_multivariate_normal_may_have_its_own_precision(rows):
         pm.MvNormal("Y", np.zeros((rows, 2)), tau=pm.HalfFlat("k") * precisions, observed=Y)
     squares = np.vecdot(Y, np.matvec(precisions, Y)).sum()
     assert bw.mle(model).estimate["k"] == pytest.approx(Y.size / squares)
+
+
+@pytest.mark.parametrize("x", [1e-30, 1e-3, 0.4, 1, 6.5, 99, 1e4, 1e15])
+def test_the_ratio_of_gammas_is_its_finite_product_at_any_shape(x):
+    counts, shape = np.array([0, 1, 2, 9, 150, 100_000]), pt.dscalar()
+    ratio = _log_gamma_ratio(shape, pt.constant(counts))
+    function = to_jax([shape], ratio)
+    factors = [x + np.arange(count, dtype=float) for count in counts]
+    logs, slopes = ([math.fsum(f(each)) for each in factors] for f in (np.log, np.reciprocal))
+    np.testing.assert_allclose(function(float(x)), logs, rtol=1e-13, atol=1e-12)
+    np.testing.assert_allclose(jax.jacfwd(function)(float(x)), slopes, rtol=1e-10)

@@ -5,6 +5,8 @@ huge log-gammas, and by a shape of 1e9 their rounding outweighs the likelihood's
 """
 
 from collections.abc import Iterable, Mapping
+from functools import reduce
+from operator import mul
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,9 @@ from pymc.distributions.dist_math import check_parameters, logpow
 from pymc.logprob.rewriting import logprob_rewrites_basic_query, logprob_rewrites_db
 from pytensor.graph import FunctionGraph, ancestors
 from pytensor.tensor.random import basic as families
+
+# From this far up, these terms of Stirling's series are right to 1e-13.
+SHIFT, STIRLING = 7, (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360)
 
 
 class NegativeBinomialRV(families.NegBinomialRV):
@@ -75,11 +80,17 @@ def density_rewriter(random: Iterable[Any]) -> Any:
 
 
 def _log_gamma_ratio(x: Any, more: Any) -> Any:
-    """log Γ(x + more) - log Γ(x), by the difference of Stirling's series where x is large."""
+    """log Γ(x + more) - log Γ(x), by the difference of Stirling's series further up.
+
+    Γ(z + 1) = z Γ(z) leads up there. It is all far cheaper than a log-gamma and a digamma a row.
+    """
 
     def remainder(z: Any) -> Any:
-        return (1 / 12 - (1 / 360 - 1 / 1260 / z**2) / z**2) / z
+        return reduce(lambda total, term: term + total / z**2, STIRLING[::-1]) / z
 
-    series = (x + more - 0.5) * pt.log1p(more / x) + more * (pt.log(x) - 1)
-    series += remainder(x + more) - remainder(x)
-    return pt.switch(x > 100, series, pt.gammaln(x + more) - pt.gammaln(x))
+    high = x + SHIFT
+    series = (high + more - 0.5) * pt.log1p(more / high) + more * (pt.log(high) - 1)
+    series += remainder(high + more) - remainder(high)
+    # The first factor stands alone, since a tiny x would make the product overflow.
+    factors = reduce(mul, (1 + more * (1 / (x + i)) for i in range(1, SHIFT)))
+    return series - pt.log(factors) - pt.log1p(more / x)
